@@ -1,0 +1,63 @@
+"""asv's benchmarks of pixvox.fields, on the GPU if there is one."""
+
+import resource
+from typing import ClassVar
+
+import pixvox as pv
+from pixvox import _core
+
+from .timing import best_device, median_seconds
+from .workloads import WORKLOADS
+
+
+class Times:
+    params: ClassVar = list(WORKLOADS)
+    param_names: ClassVar = ["workload"]
+    unit = "seconds"
+    timeout = 300
+
+    def setup(self, name: str) -> None:
+        self.device = best_device()
+        self.trainer = WORKLOADS[name].trainer(self.device)
+        self.batches = WORKLOADS[name].batches(self.device)
+
+    def track_step(self, name: str) -> float:
+        return median_seconds(lambda: self.trainer.step(*next(self.batches)), self.device)
+
+    def track_inference(self, name: str) -> float:
+        out = next(self.batches)[1].copy()
+        field = self.trainer.field
+        return median_seconds(lambda: field(next(self.batches)[0], out=out), self.device)
+
+    def track_backward(self, name: str) -> float:
+        return median_seconds(self._backward, self.device, prepare=self.trainer.optimizer_step)
+
+    def track_optimizer_step(self, name: str) -> float:
+        return median_seconds(self.trainer.optimizer_step, self.device, prepare=self._backward)
+
+    def _backward(self) -> None:
+        self.trainer.backward(*next(self.batches))
+
+
+def _peak_bytes(device: str) -> int:
+    if device == "cpu":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    pv.synchronize()
+    return _core.pool_use(device)["peak"]
+
+
+class Memory:
+    params: ClassVar = list(WORKLOADS)
+    param_names: ClassVar = ["workload"]
+    unit = "bytes"
+    timeout = 300
+
+    def track_training_peak(self, name: str) -> int:
+        """The model, the optimizer and the scratch, without the batches."""
+        device = best_device()
+        batches = WORKLOADS[name].batches(device)
+        before = _peak_bytes(device)
+        trainer = WORKLOADS[name].trainer(device)
+        for _ in range(3):
+            trainer.step(*next(batches))
+        return _peak_bytes(device) - before

@@ -1,0 +1,51 @@
+"""Median times: between CUDA events on a GPU, and by the clock on the CPU."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import pixvox as pv
+from pixvox import _core
+
+Work = Callable[[], object]
+
+
+def best_device() -> str:
+    return "cuda" if pv.device_count() else "cpu"
+
+
+def _nothing() -> None:
+    pass
+
+
+def _gpu_seconds(work: Work, prepare: Work, warm_up: int, repeats: int) -> list[float]:
+    marks = [(pv.Event(), pv.Event()) for _ in range(warm_up + repeats)]
+    # The GPU is kept busy while the host queues everything, so no interval includes a wait for it.
+    ballast = pv.zeros(1 << 26, device="cuda")
+    for _ in range(150):
+        _core.scale(ballast, 1.0)
+    for start, end in marks:
+        prepare()
+        start.record()
+        work()
+        end.record()
+    return [end.seconds_since(start) for start, end in marks[warm_up:]]
+
+
+def _cpu_seconds(work: Work, prepare: Work, warm_up: int, repeats: int) -> list[float]:
+    seconds = []
+    for _ in range(warm_up + repeats):
+        prepare()
+        start = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - start)
+    return seconds[warm_up:]
+
+
+def median_seconds(work: Work, device: str, prepare: Work = _nothing) -> float:
+    """Time `work`. `prepare` runs before each repeat, outside the timed interval."""
+    if device == "cpu":
+        return statistics.median(_cpu_seconds(work, prepare, warm_up=2, repeats=9))
+    # The first round loads kernels and records graphs, which stalls the host.
+    _gpu_seconds(work, prepare, warm_up=16, repeats=0)
+    return statistics.median(_gpu_seconds(work, prepare, warm_up=16, repeats=64))

@@ -1,0 +1,55 @@
+"""The models and batches that are timed. docs/performance.md describes them."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+import pixvox as pv
+from pixvox.fields import MLP, Adam, Field, HashGrid, RelativeL2, Trainer
+
+NETWORK = MLP(n_neurons=64, n_hidden_layers=2)
+ADAM = Adam(learning_rate=1e-2, beta2=0.99, epsilon=1e-15, l2_reg=1e-6)
+IMAGE_GRID = HashGrid(log2_hashmap_size=15, per_level_scale=1.5)
+VOLUME_GRID = HashGrid(log2_hashmap_size=19, per_level_scale=1.3819)
+LARGE_GRID = HashGrid(n_features_per_level=4, log2_hashmap_size=22, per_level_scale=1.3819)
+N_BATCHES = 8
+RAY_SAMPLES = 64
+
+
+@dataclass(frozen=True)
+class Workload:
+    n_input_dims: int
+    n_output_dims: int
+    grid: HashGrid
+    batch_size: int = 1 << 18
+    along_rays: bool = False
+
+    def trainer(self, device: str) -> Trainer:
+        dims = self.n_input_dims, self.n_output_dims
+        field = Field(*dims, encoding=self.grid, network=NETWORK, device=device)
+        return Trainer(field, loss=RelativeL2(), optimizer=ADAM)
+
+    def batches(self, device: str) -> "itertools.cycle[tuple[pv.Array, pv.Array]]":
+        rng = np.random.default_rng(0)
+        return itertools.cycle([self._batch(rng, device) for _ in range(N_BATCHES)])
+
+    def _batch(self, rng: np.random.Generator, device: str) -> tuple[pv.Array, pv.Array]:
+        if self.along_rays:
+            rays = self.batch_size // RAY_SAMPLES
+            start, end = rng.random((2, rays, 1, self.n_input_dims), np.float32)
+            along = np.arange(RAY_SAMPLES, dtype=np.float32)[:, None] / 256
+            inputs = (start + along * (end - start)).reshape(self.batch_size, -1)
+        else:
+            inputs = rng.random((self.batch_size, self.n_input_dims), np.float32)
+        targets = rng.random((self.batch_size, self.n_output_dims), np.float32)
+        return pv.asarray(inputs, device), pv.asarray(targets, device)
+
+
+WORKLOADS = {
+    "image": Workload(2, 3, IMAGE_GRID),
+    "volume": Workload(3, 4, VOLUME_GRID),
+    "rays": Workload(3, 4, VOLUME_GRID, along_rays=True),
+    "large": Workload(3, 4, LARGE_GRID),
+    "small": Workload(2, 3, IMAGE_GRID, batch_size=1 << 12),
+}

@@ -1,0 +1,46 @@
+#include "pixvox/fields/adam.h"
+
+#include "../core/parallel.h"
+#include "../core/simd.h"
+
+namespace pixvox::fields {
+namespace {
+
+// Parameters are skipped in runs of this many, if no sample touched any of them.
+constexpr int line = 32;
+
+void update(const AdamRule rule, int64_t count, float* __restrict gradient,
+            float* __restrict weights, float* __restrict first_moments,
+            float* __restrict second_moments, uint32_t* __restrict step_counts) {
+  for (int64_t begin = 0; begin < count; begin += line) {
+    const int64_t end = lesser(count, begin + line);
+    int touched = 0;
+    for (int64_t i = begin; i < end; ++i) touched += rule.touches(gradient[i]);
+    if (!touched) continue;
+    for (int64_t i = begin; i < end; ++i) {
+      rule.update(gradient[i], weights[i], first_moments[i], second_moments[i], step_counts[i]);
+    }
+  }
+  std::fill_n(gradient, count, 0.f);
+}
+
+void update_class(const AdamStep& op, int64_t first, int64_t last, bool is_matrix) {
+  const AdamRule rule(op, op.clock->learning_rate, op.clock->steps, is_matrix);
+  cpu::for_each_run(last - first, cpu::element_grain, [&](int64_t begin, int64_t end) {
+    const int64_t at = first + begin;
+    cpu::vectorised([&](auto) {
+      update(rule, end - begin, op.gradient + at, op.weights + at, op.first_moments + at,
+             op.second_moments + at, op.step_counts + at);
+    });
+  });
+}
+
+}  // namespace
+
+void run(const AdamStep& op, Cpu) {
+  update_class(op, 0, op.n_matrix_params, true);
+  update_class(op, op.n_matrix_params, op.n_params, false);
+  ++op.clock->steps;
+}
+
+}  // namespace pixvox::fields

@@ -1,0 +1,135 @@
+// A task takes one level, so that its table stays in cache. Indices and weights are worked out for
+// a block of samples in vector registers; only the table's accesses are scalar.
+#include "pixvox/fields/grid.h"
+
+#include "../core/parallel.h"
+#include "../core/simd.h"
+
+namespace pixvox::fields {
+namespace {
+
+constexpr int block_rows = 128;
+constexpr int64_t task_rows = 64 * block_rows;
+
+template <int D>
+struct Corners {
+  static constexpr int count = GridCell<D>::n_corners;
+
+  uint32_t index[count][block_rows];
+  float weight[count][block_rows];
+
+  template <bool Hashed>
+  void locate(const GridLevel level, const float* __restrict positions, int rows) {
+    for (int row = 0; row < rows; ++row) {
+      const GridCell<D> cell(positions + row * D, level.scale);
+      PIXVOX_UNROLL
+      for (int corner = 0; corner < count; ++corner) {
+        index[corner][row] =
+            Hashed ? cell.hashed_index(level, corner) : cell.linear_index(level, corner);
+        weight[corner][row] = cell.weight(corner);
+      }
+    }
+  }
+
+  void wrap(const GridLevel& level, int rows) {
+    for (auto& indices : index) {
+      uint32_t highest = 0;
+      for (int row = 0; row < rows; ++row) highest = greater(highest, indices[row]);
+      if (highest < level.size) continue;
+      for (int row = 0; row < rows; ++row) indices[row] = GridCell<D>::wrap(level, indices[row]);
+    }
+  }
+};
+
+// visit(corners, row within the block, row) for rows [begin, end).
+template <int D, class Visit>
+void for_each_sample(const GridLevel& level, const float* positions, int64_t begin, int64_t end,
+                     Visit&& visit) {
+  Corners<D> corners;
+  for (int64_t first = begin; first < end; first += block_rows) {
+    const int rows = lesser<int64_t>(block_rows, end - first);
+    if (level.hashed) {
+      corners.template locate<true>(level, positions + first * D, rows);
+    } else {
+      corners.template locate<false>(level, positions + first * D, rows);
+      corners.wrap(level, rows);
+    }
+    for (int i = 0; i < rows; ++i) visit(corners, i, first + i);
+  }
+}
+
+template <int D, int F>
+void interpolate(const GridForward& op, const GridLevel& level, int64_t begin, int64_t end) {
+  using Entry = cpu::Vector<F>;
+  const float* table = static_cast<const float*>(op.table) + level.offset * F;
+  float* const out = op.out.column<float>(level.column);
+  const int64_t pitch = op.out.pitch;
+  for_each_sample<D>(level, op.positions, begin, end, [=](const auto& corners, int i, int64_t row) {
+    Entry sum{};
+    for (int corner = 0; corner < corners.count; ++corner) {
+      sum += corners.weight[corner][i] *
+             *reinterpret_cast<const Entry*>(table + int64_t{corners.index[corner][i]} * F);
+    }
+    for (int f = 0; f < F; ++f) out[(f / 2 * pitch + row) * 2 + f % 2] = sum[f];
+  });
+}
+
+template <int D, int F>
+void scatter(const GridBackward& op, const GridLevel& level) {
+  using Entry = cpu::Vector<F>;
+  float* const table = op.table_gradient + level.offset * F;
+  const float* gradient = op.gradient.column<float>(level.column);
+  const int64_t pitch = op.gradient.pitch;
+  for_each_sample<D>(level, op.positions, 0, op.gradient.rows,
+                     [=](const auto& corners, int i, int64_t row) {
+                       Entry value;
+                       for (int f = 0; f < F; ++f)
+                         value[f] = gradient[(f / 2 * pitch + row) * 2 + f % 2];
+                       for (int corner = 0; corner < corners.count; ++corner) {
+                         *reinterpret_cast<Entry*>(table + int64_t{corners.index[corner][i]} * F) +=
+                             corners.weight[corner][i] * value;
+                       }
+                     });
+}
+
+}  // namespace
+
+void run(const GridForward& op, Cpu) {
+  const int64_t tasks_per_level = divide_up(op.out.rows, task_rows);
+  with_grid_shape(op.layout, [&](auto dims, auto features) {
+    cpu::run_tasks(op.layout.levels.size() * tasks_per_level, [&](int64_t task) {
+      const int64_t begin = task % tasks_per_level * task_rows;
+      cpu::vectorised([&](auto) {
+        interpolate<dims, features>(op, op.layout.levels[task / tasks_per_level], begin,
+                                    lesser(op.out.rows, begin + task_rows));
+      });
+    });
+  });
+}
+
+// A level belongs to one thread, so it needs no atomics and its sums have a fixed order.
+void run(const GridBackward& op, Cpu) {
+  with_grid_shape(op.layout, [&](auto dims, auto features) {
+    cpu::run_tasks(op.layout.levels.size(), [&](int64_t task) {
+      // The finest levels take longest, so they start first.
+      cpu::vectorised([&](auto) { scatter<dims, features>(op, op.layout.levels.rbegin()[task]); });
+    });
+  });
+}
+
+void run(const GridInputGradient& op, Cpu) {
+  with_grid_shape(op.layout, [&](auto dims, auto features) {
+    cpu::for_each_run(op.gradient.rows, task_rows / 8, [&](int64_t begin, int64_t end) {
+      std::fill(op.out + begin * dims, op.out + end * dims, 0.f);
+      for (const GridLevel& level : op.layout.levels) {
+        for (int64_t row = begin; row < end; ++row) {
+          add_input_gradient<dims, features>(level, op.positions + row * dims,
+                                             static_cast<const float*>(op.table), op.gradient, row,
+                                             op.out + row * dims);
+        }
+      }
+    });
+  });
+}
+
+}  // namespace pixvox::fields

@@ -1,0 +1,97 @@
+// Checked launches, and the three ways to spread element-wise work over threads.
+// Indices are 64-bit and the loops stride over the grid, so no size is too large.
+#pragma once
+
+#include "check.h"
+#include "pixvox/core/launch.h"
+#include "pixvox/core/scalar.h"
+
+namespace pixvox::gpu {
+
+inline constexpr int warp_size = 32;
+inline constexpr unsigned whole_warp = 0xffffffffu;
+inline constexpr int default_block_size = 256;
+
+struct LaunchShape {
+  dim3 blocks;
+  int threads = default_block_size;
+  int64_t shared_bytes = 0;
+};
+
+// Enough blocks to give each of `count` items a thread, up to a number that fills any GPU.
+inline unsigned blocks_for(int64_t count, int threads = default_block_size) {
+  return lesser<int64_t>(divide_up(count, threads), 1 << 20);
+}
+
+// The limit is always raised all the way, because threads that launch one kernel share it.
+template <class... Parameters>
+void allow_all_shared_memory(void (*kernel)(Parameters...), Gpu gpu) {
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             gpu.properties.shared_memory_per_block),
+        "raise a kernel's shared memory limit");
+}
+
+// A kernel that asks for dynamic shared memory must declare no static shared memory.
+template <class... Parameters, class... Arguments>
+void launch_kernel(void (*kernel)(Parameters...), LaunchShape shape, Gpu gpu,
+                   const Arguments&... arguments) {
+  if (shape.blocks.x == 0 || shape.blocks.y == 0) return;
+  if (shape.shared_bytes > 48 * 1024) allow_all_shared_memory(kernel, gpu);
+  kernel<<<shape.blocks, shape.threads, shape.shared_bytes, gpu.stream>>>(arguments...);
+  check(cudaGetLastError(), "launch a kernel");
+}
+
+__device__ inline int64_t first_index() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+
+__device__ inline int64_t index_stride() { return int64_t{gridDim.x} * blockDim.x; }
+
+template <class Body>
+__global__ void linear_kernel(int64_t count, Body body) {
+  for (int64_t i = first_index(); i < count; i += index_stride()) body(i);
+}
+
+template <class Body>
+__global__ void aos_kernel(int64_t rows, int64_t columns, Body body) {
+  for (int64_t i = first_index(); i < rows * columns; i += index_stride()) {
+    body(i / columns, i % columns);
+  }
+}
+
+template <class Body>
+__global__ void soa_kernel(int64_t rows, int64_t columns, Body body) {
+  for (int64_t column = blockIdx.y; column < columns; column += gridDim.y) {
+    for (int64_t row = first_index(); row < rows; row += index_stride()) body(row, column);
+  }
+}
+
+// A body that calls an operation's `element<Types...>`.
+template <class Operation, class... Types>
+struct Element {
+  Operation operation;
+
+  template <class... Indices>
+  __device__ void operator()(Indices... indices) const {
+    operation.template element<Types...>(indices...);
+  }
+};
+
+// body(i) for each i below `count`.
+template <class Body>
+void launch_linear(int64_t count, Gpu gpu, Body body) {
+  launch_kernel(linear_kernel<Body>, {blocks_for(count)}, gpu, count, body);
+}
+
+// body(row, column), with neighbouring threads on neighbouring columns: an array of structures.
+template <class Body>
+void launch_aos(int64_t rows, int64_t columns, Gpu gpu, Body body) {
+  launch_kernel(aos_kernel<Body>, {blocks_for(rows * columns)}, gpu, rows, columns, body);
+}
+
+// body(row, column), with neighbouring threads on neighbouring rows: a structure of arrays.
+template <class Body>
+void launch_soa(int64_t rows, int64_t columns, Gpu gpu, Body body) {
+  const dim3 blocks(blocks_for(rows), lesser<int64_t>(columns, 65535));
+  launch_kernel(soa_kernel<Body>, {blocks}, gpu, rows, columns, body);
+}
+
+}  // namespace pixvox::gpu

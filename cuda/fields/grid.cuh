@@ -1,0 +1,85 @@
+// What the grid's kernels share. Each takes one level at a time, so that its table stays in cache.
+#pragma once
+
+#include <vector>
+
+#include "../core/launch.cuh"
+#include "../core/pack.cuh"
+#include "pixvox/fields/grid.h"
+
+namespace pixvox::fields {
+
+// The threads of a block that has a multiprocessor's shared memory to itself.
+inline constexpr int on_chip_threads = 1024;
+
+// Jobs travel as kernel arguments, so a launch takes a limited number.
+template <class Job>
+struct JobList {
+  static constexpr int capacity = 32;
+  Job jobs[capacity];
+  int count;
+};
+
+// launch(list) until all jobs have been handed out.
+template <class Job, class Launch>
+void for_each_list(const std::vector<Job>& jobs, Launch&& launch) {
+  for (size_t first = 0; first < jobs.size(); first += JobList<Job>::capacity) {
+    JobList<Job> list{};
+    list.count = lesser<size_t>(list.capacity, jobs.size() - first);
+    std::copy_n(jobs.begin() + first, list.count, list.jobs);
+    launch(list);
+  }
+}
+
+// Calls visit(D, F, value of the feature type).
+template <class Visit>
+void with_grid_types(const GridLayout& layout, DType dtype, Visit&& visit) {
+  with_grid_shape(layout, [&](auto dims, auto features) {
+    with_feature_type(dtype, [&](auto type) { visit(dims, features, type); });
+  });
+}
+
+template <int D>
+struct Position {
+  float coordinates[D];
+
+  Position() = default;
+  __device__ Position(const float* positions, int64_t row) {
+#pragma unroll
+    for (int d = 0; d < D; ++d) coordinates[d] = __ldg(positions + row * D + d);
+  }
+  __device__ GridCell<D> cell(const GridLevel& level) const { return {coordinates, level.scale}; }
+};
+
+// One of `count` runs of whole slabs that cover the rows.
+struct RowSlice {
+  int64_t begin;
+  int rows;
+
+  __device__ RowSlice(int64_t all_rows, int64_t rows_per_slice, int index)
+      : begin(index * rows_per_slice), rows(lesser(rows_per_slice, all_rows - begin)) {}
+
+  // Cuts the rows so that `jobs` jobs together give each multiprocessor one block.
+  static int64_t size(int64_t all_rows, int jobs, Gpu gpu) {
+    constexpr int64_t most_rows = 1 << 20;
+    const int slices = greater(1, gpu.properties.multiprocessors / jobs);
+    return lesser(most_rows, round_up(divide_up(all_rows, slices), Features::slab_rows));
+  }
+};
+
+// use(i, load(i)) for each i below `count`, spread over a block, with several loads in flight.
+template <int InFlight, class Load, class Use>
+__device__ void for_each_loaded(int count, Load&& load, Use&& use) {
+  int i = threadIdx.x;
+  for (; i + (InFlight - 1) * on_chip_threads < count; i += InFlight * on_chip_threads) {
+    decltype(load(i)) loaded[InFlight];
+#pragma unroll
+    for (int j = 0; j < InFlight; ++j) loaded[j] = load(i + j * on_chip_threads);
+#pragma unroll
+    for (int j = 0; j < InFlight; ++j) use(i + j * on_chip_threads, loaded[j]);
+  }
+#pragma unroll 1
+  for (; i < count; i += on_chip_threads) use(i, load(i));
+}
+
+}  // namespace pixvox::fields

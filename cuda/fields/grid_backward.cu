@@ -1,0 +1,173 @@
+#include "../core/reduce.cuh"
+#include "grid.cuh"
+
+namespace pixvox::fields {
+namespace {
+
+// Below this many rows, clearing and flushing shared memory costs more than it saves.
+constexpr int64_t least_rows_on_chip = 1 << 14;
+// Each part of a level reads every sample again, so beyond this many, atomics in L2 are faster.
+constexpr int most_parts = 4;
+constexpr int reduction_bytes = gpu::warp_size * sizeof(float);
+
+// Two lanes take a sample of level blockIdx.y, one for each x-corner: those entries are mostly
+// neighbours, and L2 adds to both in one operation.
+// Floor: 2^(D-1) atomic operations in L2 a sample.
+template <int D, int F, class T>
+__global__ void scatter_to_memory(const __grid_constant__ JobList<GridLevel> levels,
+                                  const float* positions, const Features gradient,
+                                  float* table_gradient) {
+  const GridLevel level = levels.jobs[blockIdx.y];
+  const int64_t row = gpu::first_index() / 2;
+  if (row >= gradient.rows) return;
+  const int side = threadIdx.x % 2;
+  const GridCell<D> cell = Position<D>(positions, row).cell(level);
+  const float scale = gradient.scale(row);
+  float values[F];
+  constexpr int together = lesser(F, 2);
+#pragma unroll
+  for (int f = 0; f < F; f += together) {
+    const auto stored = gpu::pack_at<together>(gradient.column<T>(level.column + f) + 2 * row);
+#pragma unroll
+    for (int i = 0; i < together; ++i) values[f + i] = scale * convert<float>(stored[i]);
+  }
+
+  uint32_t entries[cell.n_corners / 2];
+  cell.entries(level, entries, side);
+#pragma unroll
+  for (int i = 0; i < cell.n_corners / 2; ++i) {
+    const float weight = cell.weight(side | 2 * i);
+    float shares[F];
+#pragma unroll
+    for (int f = 0; f < F; ++f) shares[f] = weight * values[f];
+    gpu::atomic_add(table_gradient + (level.offset + entries[i]) * F, shares);
+  }
+}
+
+// A run of a level's entries, one feature of which fits in shared memory.
+struct LevelPart {
+  GridLevel level;
+  uint32_t first;
+  uint32_t count;
+};
+
+// Shared memory adds integers five times as fast as floats. The unit comes from the sum of the
+// gradient's magnitudes, which no entry can exceed. A value too small for that unit to resolve,
+// or too large to convert quickly, is not `in_range`; neither are infinity and NaN.
+class FixedPoint {
+ public:
+  __device__ FixedPoint(float total_magnitude, int count)
+      : per_unit_(lesser(0x1p30f, 0x1p16f * count) / total_magnitude) {}
+
+  __device__ float in_units(float value) const { return value * per_unit_; }
+  __device__ float to_float(int sum) const { return sum / per_unit_; }
+  __device__ static bool in_range(float units) {
+    return fabsf(units) >= 32 && fabsf(units) < 0x1p22f;
+  }
+  // Adding 1.5 * 2^23 leaves the rounded integer in the low bits, at full arithmetic rate.
+  __device__ static int share(float units, float weight) {
+    return __float_as_int(fmaf(units, weight, 0x1.8p23f)) - __float_as_int(0x1.8p23f);
+  }
+
+ private:
+  float per_unit_;
+};
+
+// A block sums one feature of part blockIdx.y over a slice of the samples in shared memory, then
+// adds the result to the table. The few samples out of the fixed point's range go there directly.
+// Floor: 2^D integer atomics in shared memory a sample and feature.
+template <int D, class T>
+__global__ void __launch_bounds__(on_chip_threads)
+    scatter_on_chip(const __grid_constant__ JobList<LevelPart> parts, int n_features,
+                    const float* positions, const Features gradient, float* table_gradient,
+                    int64_t rows_per_slice) {
+  extern __shared__ float reduction[];
+  int* sums = reinterpret_cast<int*>(reduction + gpu::warp_size);
+  const LevelPart part = parts.jobs[blockIdx.y];
+  const int feature = blockIdx.x % n_features;
+  const RowSlice slice(gradient.rows, rows_per_slice, blockIdx.x / n_features);
+  const float* slice_positions = positions + slice.begin * D;
+  const T* stored = gradient.column<T>(part.level.column + feature) + 2 * slice.begin;
+  float* out = table_gradient + (part.level.offset + part.first) * n_features + feature;
+  const auto load_value = [&](int i) {
+    return convert<float>(stored[2 * i]) * gradient.scale(slice.begin + i);
+  };
+
+  for (uint32_t i = threadIdx.x; i < part.count; i += on_chip_threads) sums[i] = 0;
+  float magnitude = 0;
+  for_each_loaded<16>(slice.rows, load_value, [&](int, float value) { magnitude += fabsf(value); });
+  const FixedPoint fixed(gpu::block_sum(magnitude, reduction), slice.rows);
+
+  struct Sample {
+    Position<D> position;
+    float value;
+  };
+  for_each_loaded<4>(
+      slice.rows, [&](int i) { return Sample{{slice_positions, i}, load_value(i)}; },
+      [&](int, const Sample& sample) {
+        const GridCell<D> cell = sample.position.cell(part.level);
+        uint32_t entries[cell.n_corners];
+        cell.entries(part.level, entries);
+        // The last term is NaN if the position is not finite, and 0 otherwise.
+        const float units = fixed.in_units(sample.value) + 0 * cell.weight(0);
+        if (fixed.in_range(units)) {
+#pragma unroll
+          for (int corner = 0; corner < cell.n_corners; ++corner) {
+            const uint32_t i = entries[corner] - part.first;
+            if (i < part.count) atomicAdd(sums + i, fixed.share(units, cell.weight(corner)));
+          }
+        } else if (sample.value != 0) {
+#pragma unroll
+          for (int corner = 0; corner < cell.n_corners; ++corner) {
+            const uint32_t i = entries[corner] - part.first;
+            if (i < part.count) atomicAdd(out + i * n_features, sample.value * cell.weight(corner));
+          }
+        }
+      });
+  __syncthreads();
+
+  for (uint32_t i = threadIdx.x; i < part.count; i += on_chip_threads) {
+    if (sums[i]) atomicAdd(out + i * n_features, fixed.to_float(sums[i]));
+  }
+}
+
+}  // namespace
+
+void run(const GridBackward& op, Gpu gpu) {
+  const int64_t rows = op.gradient.rows;
+  const int n_features = op.layout.n_features;
+  const int64_t capacity = (gpu.properties.shared_memory_per_block - reduction_bytes) / sizeof(int);
+  std::vector<LevelPart> on_chip;
+  std::vector<GridLevel> in_memory;
+  uint32_t largest_part = 0;
+  for (const GridLevel& level : op.layout.levels) {
+    const int64_t parts = divide_up(level.size, capacity);
+    if (rows < least_rows_on_chip || (parts > 1 && parts * n_features > 2 * most_parts)) {
+      in_memory.push_back(level);
+      continue;
+    }
+    const uint32_t count = divide_up(level.size, parts);
+    for (uint32_t first = 0; first < level.size; first += count) {
+      on_chip.push_back({level, first, lesser(count, level.size - first)});
+    }
+    largest_part = greater(largest_part, count);
+  }
+
+  with_grid_types(op.layout, op.gradient.dtype, [&]<class T>(auto dims, auto features, T) {
+    constexpr int D = dims, F = features;
+    for_each_list(on_chip, [&](const JobList<LevelPart>& parts) {
+      const int64_t rows_per_slice = RowSlice::size(rows, parts.count * F, gpu);
+      const dim3 blocks(divide_up(rows, rows_per_slice) * F, parts.count);
+      const int64_t shared_bytes = reduction_bytes + largest_part * sizeof(int);
+      gpu::launch_kernel(scatter_on_chip<D, T>, {blocks, on_chip_threads, shared_bytes}, gpu, parts,
+                         F, op.positions, op.gradient, op.table_gradient, rows_per_slice);
+    });
+    for_each_list(in_memory, [&](const JobList<GridLevel>& levels) {
+      const dim3 blocks(divide_up(2 * rows, gpu::default_block_size), levels.count);
+      gpu::launch_kernel(scatter_to_memory<D, F, T>, {blocks}, gpu, levels, op.positions,
+                         op.gradient, op.table_gradient);
+    });
+  });
+}
+
+}  // namespace pixvox::fields

@@ -1,0 +1,362 @@
+// Forward pass, loss and backward pass of the network in one kernel.
+#include "../core/reduce.cuh"
+#include "mlp.cuh"
+
+namespace pixvox::fields {
+namespace {
+
+constexpr int most_warps = 8;
+constexpr int reduction_bytes = 128;
+
+// Where a block keeps its weights, its samples' strips and its sum of the weight gradient: in
+// shared memory as far as they fit, and otherwise in scratch, which stays mostly in cache.
+struct Plan {
+  int warps;
+  int blocks;
+  bool tiles_on_chip;
+  bool sums_on_chip;
+  int n_params;
+  int strips_per_slab;  // the inputs of all matrices, then the gradients of their outputs
+
+  Plan(const MlpShape& shape, int64_t rows, Gpu gpu)
+      : n_params(shape.n_params()),
+        strips_per_slab((shape.n_inputs + 2 * shape.n_hidden_layers * shape.n_neurons +
+                         shape.padded_outputs()) /
+                        tile_size) {
+    const int limit = gpu.properties.shared_memory_per_block;
+    const int multiprocessors = gpu.properties.multiprocessors;
+    tiles_on_chip = true;
+    sums_on_chip = false;
+    warps =
+        rows >= multiprocessors * most_warps * Features::slab_rows ? most_warps : most_warps / 2;
+    const int wanted_warps = warps;
+    if (shared_bytes() > limit) warps = most_warps / 2;
+    if (shared_bytes() > limit) {
+      warps = wanted_warps;
+      tiles_on_chip = false;
+    }
+    sums_on_chip = tiles_on_chip && shared_bytes() + sum_bytes() <= limit;
+    const int resident =
+        shape.n_neurons <= 32 && tiles_on_chip && 2 * shared_bytes() < limit ? 2 : 1;
+    blocks =
+        lesser<int64_t>(divide_up(rows, warps * Features::slab_rows), resident * multiprocessors);
+  }
+
+  PIXVOX_SHARED int64_t weight_bytes() const { return n_params * sizeof(__half); }
+  PIXVOX_SHARED int64_t sum_bytes() const { return n_params * sizeof(float); }
+  PIXVOX_SHARED int64_t strip_bytes() const {
+    return warps * strips_per_slab * Features::slab_rows * tile_size * sizeof(__half);
+  }
+  int64_t shared_bytes() const {
+    return reduction_bytes + (tiles_on_chip ? weight_bytes() + strip_bytes() : 0) +
+           (sums_on_chip ? sum_bytes() : 0);
+  }
+
+  // Scratch holds every block's sums, then their losses, then the weights and strips if need be.
+  PIXVOX_SHARED int64_t losses_offset() const { return blocks * sum_bytes(); }
+  PIXVOX_SHARED int64_t weights_offset() const {
+    return losses_offset() + round_up(blocks * sizeof(float), 256);
+  }
+  PIXVOX_SHARED int64_t strips_offset(int block) const {
+    return weights_offset() + weight_bytes() + block * strip_bytes();
+  }
+  int64_t scratch_bytes() const { return tiles_on_chip ? weights_offset() : strips_offset(blocks); }
+};
+
+// The strips of all of a block's slabs.
+template <class Tiles>
+struct Stash {
+  Tiles tiles;
+  int strips_per_slab;
+
+  __device__ int tile(int slab, int strip, int m) const {
+    return (slab * strips_per_slab + strip) * HalfStrip::n_tiles + m;
+  }
+  __device__ void store(int slab, int strip, const HalfStrip& values) const {
+#pragma unroll
+    for (int m = 0; m < values.n_tiles; ++m) tiles.store(tile(slab, strip, m), values.tiles[m]);
+  }
+  __device__ HalfStrip load(int slab, int strip) const {
+    return {tiles.template load<Operand::left>(tile(slab, strip, 0)),
+            tiles.template load<Operand::left>(tile(slab, strip, 1))};
+  }
+};
+
+__device__ HalfStrip through_relu(const FloatStrip& gradient, const HalfStrip& activations) {
+  HalfStrip result = to_half(gradient);
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    result.tiles[i / 4].quadrants[i % 4] &=
+        __hgt2_mask(gpu::pair_of(activations.tiles[i / 4].quadrants[i % 4]), __half2{});
+  }
+  return result;
+}
+
+__device__ FloatStrip load_targets(const MlpBackward& op, const Slab& slab, int strip) {
+  FloatStrip targets = {};
+  slab.for_each_element(strip, op.shape.n_outputs, [&](int tile, int value, int64_t at) {
+    targets.tiles[tile].values[value] = __ldg(op.objective.targets + at);
+  });
+  return targets;
+}
+
+// The loss's gradient for one strip of outputs, zero in the padding.
+__device__ FloatStrip loss_gradient(const MlpBackward& op, const Slab& slab, int strip,
+                                    FloatStrip outputs, const FloatStrip& targets, float& loss,
+                                    float& largest) {
+  const Activation activation = op.shape.output_activation;
+  if (activation != Activation::none) activate(activation, outputs);
+  FloatStrip gradient = {};
+  slab.for_each_element(strip, op.shape.n_outputs, [&](int tile, int value, int64_t) {
+    const float prediction = outputs.tiles[tile].values[value];
+    const LossTerm term = op.objective.term(prediction, targets.tiles[tile].values[value]);
+    const float slope = term.slope * activation_slope(activation, prediction);
+    gradient.tiles[tile].values[value] = slope;
+    loss += term.value;
+    largest = fmaxf(largest, fabsf(slope));
+  });
+  return gradient;
+}
+
+// The exponent that brings the block's largest output gradient to [16, 32). That leaves f16 a
+// factor of 2,000 to grow by through the layers, and it replaces a loss scale.
+__device__ int scale_exponent(float largest, float* reduction, int warps) {
+  largest = gpu::warp_max(largest);
+  if (gpu::lane() == 0) reduction[threadIdx.x / gpu::warp_size] = largest;
+  __syncthreads();
+  for (int warp = 0; warp < warps; ++warp) largest = fmaxf(largest, reduction[warp]);
+  return lesser(4 - ((__float_as_int(largest) >> 23) - 127), 120);
+}
+
+// Adds Rows x Columns tiles of transpose(output gradient) * input, over all of the block's slabs.
+template <int Rows, int Columns, class Tiles>
+__device__ void add_weight_gradient(const Stash<Tiles>& stash, int slabs, int delta_strip,
+                                    int input_strip, float4* sums, int tiles_across, float scale) {
+  FloatTile products[Rows][Columns] = {};
+#pragma unroll 2
+  for (int slab = 0; slab < slabs; ++slab) {
+#pragma unroll
+    for (int m = 0; m < HalfStrip::n_tiles; ++m) {
+      HalfTile inputs[Columns];
+#pragma unroll
+      for (int j = 0; j < Columns; ++j) {
+        inputs[j] =
+            stash.tiles.template load<Operand::right, true>(stash.tile(slab, input_strip + j, m));
+      }
+#pragma unroll
+      for (int i = 0; i < Rows; ++i) {
+        const HalfTile delta =
+            stash.tiles.template load<Operand::left, true>(stash.tile(slab, delta_strip + i, m));
+#pragma unroll
+        for (int j = 0; j < Columns; ++j) gpu::multiply_add(products[i][j], delta, inputs[j]);
+      }
+    }
+  }
+  // A tile of sums is two rows of 32 float4, one for each half of a lane's values.
+  const auto sum_at = [&](int i) -> float4& {
+    return sums[((i / 2 / Columns * tiles_across + i / 2 % Columns) * 2 + i % 2) * gpu::warp_size +
+                gpu::lane()];
+  };
+  float4 totals[Rows * Columns * 2];
+#pragma unroll
+  for (int i = 0; i < Rows * Columns * 2; ++i) totals[i] = sum_at(i);
+#pragma unroll
+  for (int i = 0; i < Rows * Columns * 2; ++i) {
+    const float* v = products[i / 2 / Columns][i / 2 % Columns].values + i % 2 * 4;
+    const float4 t = totals[i];
+    sum_at(i) = {t.x + scale * v[0], t.y + scale * v[1], t.z + scale * v[2], t.w + scale * v[3]};
+  }
+}
+
+// Deals the matrices out to the warps in squares of 2 x 2 tiles.
+template <class Layers, class Tiles>
+__device__ void add_weight_gradients(const MlpShape& shape, const Layers& layers,
+                                     const Stash<Tiles>& stash, int first_delta, int warps,
+                                     float4* sums, float scale) {
+  unsigned square = threadIdx.x / gpu::warp_size;
+  for (int matrix = 0; matrix <= shape.n_hidden_layers; ++matrix) {
+    const unsigned down = shape.rows(matrix) / tile_size,
+                   across = shape.columns(matrix) / tile_size;
+    const unsigned squares_across = (across + 1) / 2, squares = (down + 1) / 2 * squares_across;
+    for (; square < squares; square += warps) {
+      const int row = square / squares_across * 2, column = square % squares_across * 2;
+      const auto add = [&]<int Rows, int Columns>() {
+        add_weight_gradient<Rows, Columns>(
+            stash, warps, first_delta + row, layers.first_strip_into(matrix) + column,
+            sums + (layers.first_tile(matrix) + row * across + column) * (tile_elements / 4),
+            across, scale);
+      };
+      if (row + 1 < down) {
+        column + 1 < across ? add.template operator()<2, 2>() : add.template operator()<2, 1>();
+      } else {
+        column + 1 < across ? add.template operator()<1, 2>() : add.template operator()<1, 1>();
+      }
+    }
+    square -= squares;
+    first_delta += down;
+  }
+}
+
+// Each warp takes a slab forward and back in registers, leaving every layer's input and gradient in
+// the stash. The warps then share out the weight gradient, which sums over all their slabs.
+// Floor: 6 operations a weight and sample on tensor cores, and a read and a write of the features.
+template <int N, bool OnChip>
+__global__ void __launch_bounds__(most_warps* gpu::warp_size, OnChip&& N <= 2 ? 2 : 1)
+    backpropagate(const __grid_constant__ MlpBackward op, const __grid_constant__ Plan plan) {
+  using Tiles = TilesIn<OnChip>;
+  extern __shared__ __align__(128) float reduction[];
+  char* const shared = reinterpret_cast<char*>(reduction) + reduction_bytes;
+  char* const scratch = static_cast<char*>(op.scratch);
+  const Tiles weights(OnChip ? shared : scratch + plan.weights_offset());
+  const Stash<Tiles> stash{
+      Tiles(OnChip ? shared + plan.weight_bytes() : scratch + plan.strips_offset(blockIdx.x)),
+      plan.strips_per_slab};
+  auto* const block_sums = reinterpret_cast<float4*>(scratch + blockIdx.x * plan.sum_bytes());
+  auto* const sums =
+      OnChip && plan.sums_on_chip
+          ? reinterpret_cast<float4*>(shared + plan.weight_bytes() + plan.strip_bytes())
+          : block_sums;
+
+  const int warp = threadIdx.x / gpu::warp_size, last_matrix = op.shape.n_hidden_layers;
+  const int64_t rows = op.inputs.rows, stride = gridDim.x * plan.warps;
+  int64_t index = blockIdx.x * plan.warps + warp;
+  Prefetched next(Slab(index, rows), op.inputs);
+  if constexpr (OnChip) stage_weights(op.shape, op.weights, weights, warp, plan.warps);
+  for (int i = threadIdx.x; i < plan.n_params / 4; i += blockDim.x) sums[i] = {};
+  __syncthreads();
+
+  const Layers<N, Tiles> layers(op.shape, weights);
+  const int first_delta = layers.first_strip_into(last_matrix + 1);
+  const int output_delta = first_delta + last_matrix * N;
+  const int output_strips = op.shape.padded_outputs() / tile_size;
+  float loss = 0;
+  for (; (index - warp) * Features::slab_rows < rows; index += stride) {
+    const Slab slab(index, rows);
+    const FloatStrip first_targets = load_targets(op, slab, 0);
+    const auto keep = [&](int strip, const HalfStrip& values) { stash.store(warp, strip, values); };
+    const auto last = layers.forward(slab, op.inputs, next, keep);
+    next = Prefetched(Slab(index + stride, rows), op.inputs);
+
+    // The scale needs every strip's gradient. Those after the first are computed twice, not kept.
+    float largest = 0, unused = 0;
+    const auto later_gradient = [&](int strip, float& loss_sum) {
+      return loss_gradient(op, slab, strip, layers.output(last, strip),
+                           load_targets(op, slab, strip), loss_sum, largest);
+    };
+    const FloatStrip first_gradient =
+        loss_gradient(op, slab, 0, layers.output(last, 0), first_targets, loss, largest);
+    for (int strip = 1; strip < output_strips; ++strip) later_gradient(strip, loss);
+    const int exponent = scale_exponent(largest, reduction, plan.warps);
+    const float scale = power_of_two(exponent), inverse_scale = power_of_two(-exponent);
+    keep(output_delta, to_half(first_gradient, scale));
+    for (int strip = 1; strip < output_strips; ++strip) {
+      keep(output_delta + strip, to_half(later_gradient(strip, unused), scale));
+    }
+    __syncwarp();
+
+    FloatStrip from_output[N] = {};
+    for (int strip = 0; strip < output_strips; ++strip) {
+      const HalfStrip gradient = stash.load(warp, output_delta + strip);
+#pragma unroll
+      for (int n = 0; n < N; ++n) {
+        multiply_add(from_output[n], gradient,
+                     layers.transposed_weight(layers.first_tile(last_matrix) + strip * N + n));
+      }
+    }
+    // The gradient of the sums that, after their ReLU, are strip n of a matrix's input.
+    const auto finish = [&](int matrix, int n, const FloatStrip& gradient) {
+      const HalfStrip delta =
+          through_relu(gradient, stash.load(warp, layers.first_strip_into(matrix) + n));
+      keep(first_delta + (matrix - 1) * N + n, delta);
+      return delta;
+    };
+    typename Layers<N, Tiles>::Hidden delta;
+#pragma unroll
+    for (int n = 0; n < N; ++n) delta.strips[n] = finish(last_matrix, n, from_output[n]);
+    for (int matrix = last_matrix - 1; matrix > 0; --matrix) {
+      const auto above = delta;
+#pragma unroll
+      for (int n = 0; n < N; ++n) {
+        delta.strips[n] = finish(matrix, n, layers.back_product(above, matrix, n));
+      }
+    }
+#pragma unroll 2
+    for (int strip = 0; strip < op.shape.n_inputs / tile_size; ++strip) {
+      slab.store(op.inputs, strip, to_half(layers.back_product(delta, 0, strip)));
+    }
+    if (gpu::lane() == 0 && index * Features::slab_rows < rows) {
+      op.inputs.slab_scales[index] = inverse_scale;
+    }
+
+    __syncthreads();
+    add_weight_gradients(op.shape, layers, stash, first_delta, plan.warps, sums, inverse_scale);
+    __syncthreads();
+  }
+
+  if (sums != block_sums) {
+    for (int i = threadIdx.x; i < plan.n_params / 4; i += blockDim.x) block_sums[i] = sums[i];
+  }
+  loss = gpu::block_sum(loss, reduction);
+  if (threadIdx.x == 0) reinterpret_cast<float*>(scratch + plan.losses_offset())[blockIdx.x] = loss;
+}
+
+constexpr int gather_warps = 16;
+
+// Adds up the blocks' results in a fixed order. A block takes half a tile, and the last the loss.
+// Floor: one read of every block's sums, from L2.
+__global__ void __launch_bounds__(gather_warps* gpu::warp_size)
+    gather_results(const __grid_constant__ MlpBackward op, const __grid_constant__ Plan plan) {
+  __shared__ float4 partial[gather_warps][gpu::warp_size];
+  const char* scratch = static_cast<const char*>(op.scratch);
+  if (blockIdx.x == gridDim.x - 1) {
+    const auto* losses = reinterpret_cast<const float*>(scratch + plan.losses_offset());
+    float loss = 0;
+    for (int i = threadIdx.x; i < plan.blocks; i += blockDim.x) loss += losses[i];
+    loss = gpu::block_sum(loss, &partial[0][0].x);
+    if (threadIdx.x == 0 && op.loss) *op.loss = loss;
+    return;
+  }
+
+  const int warp = threadIdx.x / gpu::warp_size;
+  const auto* sums = reinterpret_cast<const float4*>(scratch) + blockIdx.x * gpu::warp_size;
+  const auto add = [](float4& a, float4 b) { a = {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; };
+  float4 total = {};
+#pragma unroll 9
+  for (int block = warp; block < plan.blocks; block += gather_warps) {
+    add(total, sums[int64_t{block} * (plan.n_params / 4) + gpu::lane()]);
+  }
+  partial[warp][gpu::lane()] = total;
+  __syncthreads();
+  if (warp != 0) return;
+  for (int other = 1; other < gather_warps; ++other) add(total, partial[other][gpu::lane()]);
+  const int tile = blockIdx.x / 2, quadrant = blockIdx.x % 2 * 2;
+  gpu::atomic_add(op.weight_gradient + parameter_index(op.shape, tile, quadrant),
+                  {total.x, total.y});
+  gpu::atomic_add(op.weight_gradient + parameter_index(op.shape, tile, quadrant + 1),
+                  {total.z, total.w});
+}
+
+}  // namespace
+
+int64_t scratch_bytes(const MlpBackward& op, Gpu gpu) {
+  return Plan(op.shape, op.inputs.rows, gpu).scratch_bytes();
+}
+
+void run(const MlpBackward& op, Gpu gpu) {
+  const Plan plan(op.shape, op.inputs.rows, gpu);
+  if (!plan.tiles_on_chip) {
+    stage_weights_in_memory(op.shape, op.weights,
+                            static_cast<char*>(op.scratch) + plan.weights_offset(), gpu);
+  }
+  with_hidden_tiles(op.shape, [&](auto strips) {
+    constexpr int N = strips;
+    gpu::launch_kernel(plan.tiles_on_chip ? backpropagate<N, true> : backpropagate<N, false>,
+                       {dim3(plan.blocks), plan.warps * gpu::warp_size, plan.shared_bytes()}, gpu,
+                       op, plan);
+  });
+  const unsigned half_tiles = op.weight_gradient ? 2 * plan.n_params / tile_elements : 0;
+  gpu::launch_kernel(gather_results, {half_tiles + 1, gather_warps * gpu::warp_size}, gpu, op,
+                     plan);
+}
+
+}  // namespace pixvox::fields

@@ -1,0 +1,90 @@
+// Small element-wise utilities.
+#pragma once
+
+#include "pixvox/core/launch.h"
+#include "pixvox/core/view.h"
+
+namespace pixvox {
+
+struct ZeroBytes {
+  void* data;
+  int64_t bytes;
+};
+PIXVOX_OPERATION(ZeroBytes);
+
+// Copies a strided array of any dtype into row-major order.
+struct Compact {
+  View from;
+  void* to;
+
+  template <class Word>
+  PIXVOX_SHARED void element(int64_t index) const {
+    static_cast<Word*>(to)[index] = static_cast<const Word*>(from.data)[from.offset(index)];
+  }
+};
+PIXVOX_OPERATION(Compact);
+
+// Sets columns [begin, end) of every row to `value`.
+struct FillColumns {
+  Matrix out;
+  int64_t begin;
+  int64_t end;
+  double value;
+
+  template <class T>
+  PIXVOX_SHARED void element(int64_t row, int64_t column) const {
+    out.at<T>(row, begin + column) = convert<T>(static_cast<Arithmetic<T>>(value));
+  }
+};
+PIXVOX_OPERATION(FillColumns);
+
+// Every row becomes `value` in column `hot` and zero elsewhere.
+struct OneHotRows {
+  Matrix out;
+  int64_t hot;
+  double value;
+
+  template <class T>
+  PIXVOX_SHARED void element(int64_t row, int64_t column) const {
+    out.at<T>(row, column) = convert<T>(static_cast<Arithmetic<T>>(column == hot ? value : 0));
+  }
+};
+PIXVOX_OPERATION(OneHotRows);
+
+// Multiplies in place.
+struct Scale {
+  Matrix values;
+  double factor;
+
+  template <class T>
+  PIXVOX_SHARED void element(int64_t row, int64_t column) const {
+    T& value = values.at<T>(row, column);
+    value = convert<T>(convert<Arithmetic<T>>(value) * static_cast<Arithmetic<T>>(factor));
+  }
+};
+PIXVOX_OPERATION(Scale);
+
+// Fills `to` from the leading columns of `from`, in the dtype and layout of `to`.
+struct TrimAndCast {
+  Matrix from;
+  Matrix to;
+
+  template <class From, class To>
+  PIXVOX_SHARED void element(int64_t row, int64_t column) const {
+    to.at<To>(row, column) = convert<To>(from.at<From>(row, column));
+  }
+};
+PIXVOX_OPERATION(TrimAndCast);
+
+// Calls `visit` with an unsigned integer as wide as the dtype.
+template <class Visit>
+void with_word_type(DType dtype, Visit&& visit) {
+  switch (info(dtype).size) {
+    case 1: return visit(uint8_t{});
+    case 2: return visit(uint16_t{});
+    case 4: return visit(uint32_t{});
+    default: return visit(uint64_t{});
+  }
+}
+
+}  // namespace pixvox

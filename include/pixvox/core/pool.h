@@ -1,0 +1,23 @@
+// Raw memory: one stream-ordered pool for each GPU.
+#pragma once
+
+#include "pixvox/core/stream.h"
+
+namespace pixvox {
+
+// Null if the memory is not to be had.
+void* pool_allocate(int64_t bytes, const Stream& stream);
+void pool_free(void* data, const Stream& stream);
+void trim_pools();
+
+struct PoolUse {
+  int64_t in_use;
+  int64_t peak;  // since the previous query
+};
+PoolUse pool_use(int gpu);
+
+// Between any two devices. A copy from or to the host has ended when this returns.
+void copy_bytes(void* to, Device to_device, const void* from, Device from_device, int64_t bytes,
+                const Stream& stream);
+
+}  // namespace pixvox

@@ -1,0 +1,80 @@
+// Scalar helpers for the formulas that the CPU and the GPU share.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define PIXVOX_SHARED __host__ __device__ __forceinline__
+#else
+#define PIXVOX_SHARED inline __attribute__((always_inline))
+#endif
+
+#if defined(__CUDA_ARCH__)
+#define PIXVOX_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define PIXVOX_UNROLL
+#else
+#define PIXVOX_UNROLL _Pragma("GCC unroll 32")
+#endif
+
+namespace pixvox {
+
+PIXVOX_SHARED constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+PIXVOX_SHARED constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
+
+template <class T>
+PIXVOX_SHARED constexpr T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+PIXVOX_SHARED constexpr T greater(T a, T b) {
+  return a < b ? b : a;
+}
+
+// NaN stays NaN.
+PIXVOX_SHARED float clamp(float x, float low, float high) { return lesser(greater(x, low), high); }
+
+// a * b, rounded before anything is added to it, whatever the compiler would like to contract.
+PIXVOX_SHARED float rounded_product(float a, float b) {
+#ifdef __CUDA_ARCH__
+  return __fmul_rn(a, b);
+#else
+  volatile float product = a * b;
+  return product;
+#endif
+}
+
+// Defined for every input, which a plain cast is not. NaN gives an arbitrary value.
+PIXVOX_SHARED int32_t saturate_to_int(float x) {
+#ifdef __CUDA_ARCH__
+  return __float2int_rz(x);
+#else
+  const float inside = x > -0x1p31f ? x : -0x1p31f;
+  return inside < 0x1p31f ? static_cast<int32_t>(inside) : INT32_MAX;
+#endif
+}
+
+PIXVOX_SHARED float power_of_two(int32_t exponent) {
+  const uint32_t bits = static_cast<uint32_t>(exponent + 127) << 23;
+#ifdef __CUDA_ARCH__
+  return __uint_as_float(bits);
+#else
+  return __builtin_bit_cast(float, bits);
+#endif
+}
+
+// e^x - 1 for x <= 0, to about 2 ulp. Unlike expm1f it has no branches, so CPU loops vectorise.
+PIXVOX_SHARED float expm1_of_negative(float x) {
+  x = greater(x, -30.f);
+  const float octave = floorf(x * 1.44269504f + 0.5f);
+  const float r = x - octave * 0.693147181f;
+  const float series =
+      r + r * r * (1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f)))));
+  const float scale = power_of_two(static_cast<int32_t>(octave));
+  return scale * series + (scale - 1);
+}
+
+}  // namespace pixvox

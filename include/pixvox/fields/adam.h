@@ -1,0 +1,104 @@
+// Adam as tiny-cuda-nn defines it: every parameter counts its own steps, so that a grid entry that
+// few samples touch is left alone in between.
+#pragma once
+
+#include "pixvox/core/dtype.h"
+#include "pixvox/core/launch.h"
+
+namespace pixvox::fields {
+
+struct AdamOptions {
+  float beta1;
+  float beta2;
+  float epsilon;
+  float l2_reg;
+  float non_matrix_l2_reg;
+  float non_matrix_learning_rate_factor;
+  float gradient_clipping_magnitude;
+  float clipping_magnitude;
+  float relative_decay;
+  float absolute_decay;
+  bool adabound;
+  bool optimize_matrix_params;
+  bool optimize_non_matrix_params;
+  bool skip_zero_grad_non_matrix_params;
+};
+
+// What changes between replays of a graph, and so lives on the device.
+struct AdamClock {
+  float learning_rate;
+  uint32_t steps;
+  uint32_t finished_blocks;  // tells the last block of a step that it may count the step
+};
+
+// Applies the gradient and clears it. Arrays are 16-byte aligned.
+struct AdamStep {
+  AdamOptions options;
+  float log_beta1;
+  float log_beta2;
+  int64_t n_params;
+  int64_t n_matrix_params;  // a multiple of 4
+  AdamClock* clock;
+  float* gradient;
+  float* weights;
+  __half* half_weights;  // the GPU's working copy
+  float* first_moments;
+  float* second_moments;
+  uint32_t* step_counts;
+};
+PIXVOX_OPERATION(AdamStep);
+
+// One step's update for one class of parameters. Options that are off become neutral constants.
+class AdamRule {
+ public:
+  PIXVOX_SHARED AdamRule(const AdamStep& step, float learning_rate, uint32_t steps_done,
+                         bool is_matrix)
+      : options_(step.options), log_beta1_(step.log_beta1), log_beta2_(step.log_beta2) {
+    enabled_ = is_matrix ? options_.optimize_matrix_params : options_.optimize_non_matrix_params;
+    skips_zero_ = !is_matrix && options_.skip_zero_grad_non_matrix_params;
+    rate_ = learning_rate * (is_matrix ? 1 : options_.non_matrix_learning_rate_factor);
+    l2_ = is_matrix ? options_.l2_reg : options_.non_matrix_l2_reg;
+    gradient_limit_ = limit(options_.gradient_clipping_magnitude);
+    weight_limit_ = limit(options_.clipping_magnitude);
+    const float progress = (1 - options_.beta2) * (static_cast<float>(steps_done) + 1);
+    least_rate_ = options_.adabound ? 0.1f - 0.1f / (progress + 1) : 0;
+    greatest_rate_ = options_.adabound ? 0.1f + 0.1f / progress : INFINITY;
+  }
+
+  PIXVOX_SHARED bool touches(float gradient) const {
+    return enabled_ & (!skips_zero_ | (gradient != 0));
+  }
+
+  // Written with selects, not branches, so that the CPU's loop vectorises.
+  PIXVOX_SHARED void update(float gradient, float& weight, float& first_moment,
+                            float& second_moment, uint32_t& step_count) const {
+    const float g = clamp(gradient + l2_ * weight, -gradient_limit_, gradient_limit_);
+    const float m = options_.beta1 * first_moment + (1 - options_.beta1) * g;
+    const float v = options_.beta2 * second_moment + (1 - options_.beta2) * g * g;
+    const uint32_t count = lesser<uint32_t>(step_count + 1, INT32_MAX);
+    const float k = static_cast<float>(static_cast<int32_t>(count));
+    const float rate =
+        rate_ * sqrtf(-expm1_of_negative(k * log_beta2_)) / -expm1_of_negative(k * log_beta1_);
+    const float effective_rate =
+        clamp(rate / (sqrtf(v) + options_.epsilon), least_rate_, greatest_rate_);
+    const float decayed = (1 - rate * options_.relative_decay) * weight -
+                          copysignf(rate * options_.absolute_decay, weight);
+    const float moved = clamp(decayed - effective_rate * m, -weight_limit_, weight_limit_);
+
+    const bool touched = touches(gradient);
+    weight = touched ? moved : weight;
+    first_moment = touched ? m : first_moment;
+    second_moment = touched ? v : second_moment;
+    step_count = touched ? count : step_count;
+  }
+
+ private:
+  PIXVOX_SHARED static float limit(float magnitude) { return magnitude > 0 ? magnitude : INFINITY; }
+
+  AdamOptions options_;
+  float log_beta1_, log_beta2_;
+  float rate_, l2_, gradient_limit_, weight_limit_, least_rate_, greatest_rate_;
+  bool enabled_, skips_zero_;
+};
+
+}  // namespace pixvox::fields

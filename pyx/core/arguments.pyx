@@ -1,0 +1,71 @@
+# Checking array arguments, and choosing the stream that a call runs on.
+from cpp cimport core as cpp
+
+
+cdef void require_dtype(Array array, str name, cpp.DType dtype) except *:
+    if array.native.view.dtype != dtype:
+        raise ArgumentTypeError(f"{name} is {array.dtype}; expected {dtype_names[<int>dtype]}")
+
+
+cdef void require_shape(Array array, str name, tuple shape) except *:
+    """An axis that `shape` gives as a string may have any size."""
+    cdef bint matches = array.native.view.ndim == len(shape)
+    for axis, size in enumerate(shape):
+        matches = matches and (type(size) is str or array.native.view.shape[axis] == size)
+    if not matches:
+        expected = str(shape).replace("'", "")
+        raise ArgumentError(f"{name} has shape {array.shape}; expected {expected}")
+
+
+cdef void require_device(Array array, str name, cpp.Device device) except *:
+    if array.native.device().index != device.index:
+        raise ArgumentError(f"{name} is on {array.device}; expected {device.name()}")
+
+
+cdef void require_writable(Array array, str name) except *:
+    if array.native.read_only:
+        raise ArgumentError(f"{name} is read-only; expected a writable array")
+    if not array.native.is_contiguous():
+        raise ArgumentError(f"{name} has strides {array.strides}; expected a contiguous array")
+
+
+cdef Array float_argument(source, str name, tuple shape):
+    cdef Array array = import_array(source, name)
+    require_dtype(array, name, cpp.DType.f32)
+    require_shape(array, name, shape)
+    return array
+
+
+cdef Array input_argument(source, str name, tuple shape, cpp.Device device):
+    cdef Array array = float_argument(source, name, shape)
+    require_device(array, name, device)
+    return array
+
+
+cdef Array output_argument(source, str name, tuple shape, cpp.Device device, tuple inputs):
+    if is_from(source, "torch", "Tensor") and source.is_neg():
+        raise ArgumentError(f"{name} is a negated view; expected a plain tensor")
+    cdef Array array = input_argument(source, name, shape, device), other
+    require_writable(array, name)
+    for other in inputs:
+        if array.native.overlaps(other.native):
+            raise ArgumentError(f"{name} overlaps an input; expected separate memory")
+    mark_written(source)
+    return array
+
+
+cdef cpp.Stream stream_for(cpp.Device device, tuple arrays) except *:
+    """A `with` block's stream wins, then the current one of the arrays' framework."""
+    cdef Array array
+    if device.is_gpu() and entered_stream_on(device) is None:
+        for array in arrays:
+            if (
+                array.native.storage.get().origin() == cpp.Origin.framework
+                and array.native.device().index == device.index
+            ):
+                return array.native.storage.get().last_stream()
+    return current_stream_on(device)
+
+
+cdef cpp.Stream stream_between(Array source, cpp.Device target) except *:
+    return stream_for(target if target.is_gpu() else source.native.device(), (source,))

@@ -1,0 +1,143 @@
+# Taking arrays from other libraries and giving results back. No framework is imported here: one
+# whose array we were handed is in sys.modules already.
+from libc.stdint cimport int64_t, uintptr_t
+from libcpp.vector cimport vector
+
+from cpp cimport core as cpp
+
+import sys
+
+import numpy
+
+
+cdef bint is_from(source, str module, str type_name) except -1:
+    return isinstance(source, getattr(sys.modules.get(module), type_name, ()))
+
+
+cdef cpp.Stream stream_for_producer(cpp.Device device) except *:
+    cdef cpp.Stream stream = current_stream_on(device), default
+    default.device = device
+    # A producer would tie a capturing stream to work outside the capture, and void it.
+    return default if stream.is_capturing() else stream
+
+
+cdef object framework_stream(source, int gpu):
+    """Return the framework's current stream and its handle, or None if it has no such notion."""
+    if is_from(source, "cupy", "ndarray"):
+        stream = sys.modules["cupy"].cuda.get_current_stream(gpu)
+        return stream, stream.ptr
+    if is_from(source, "torch", "Tensor"):
+        stream = sys.modules["torch"].cuda.current_stream(gpu)
+        return stream, stream.cuda_stream
+    return None
+
+
+cdef Array import_by_dlpack(source, str name):
+    device_type, index = source.__dlpack_device__()
+    cdef cpp.Device device = cpp.device_of(device_type, index, name)
+    cdef cpp.Stream stream
+    cdef cpp.Origin origin = cpp.Origin.foreign
+    handle = None
+    if device.is_gpu():
+        current = framework_stream(source, device.index)
+        if current is None:
+            stream = stream_for_producer(device)
+        else:
+            stream = cpp.Stream.borrow(device, current[1], cpp.hold(current[0]))
+            origin = cpp.Origin.framework
+        handle = protocol_handle(stream)
+    try:
+        capsule = source.__dlpack__(stream=handle, max_version=(1, 0))
+    except TypeError:
+        # The standard's way to talk to a producer from before DLPack 1.0.
+        capsule = source.__dlpack__(stream=handle)
+    cdef cpp.Imported imported = cpp.import_capsule(capsule, name)
+    imported.read_only |= is_from(source, "jax", "Array")
+    return wrap_array(imported.on(stream, origin))
+
+
+cdef Array import_by_cuda_interface(source, str name):
+    interface = source.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise ArgumentError(f"{name} is masked; expected a plain array")
+    cdef cpp.DType dtype = parse_dtype(numpy.dtype(interface["typestr"]))
+    cdef int size = cpp.info(dtype).size
+    byte_strides = interface.get("strides") or ()
+    if any([stride % size for stride in byte_strides]):
+        raise ArgumentError(f"{name} has strides that are not whole elements; pass a copy")
+    cdef vector[int64_t] shape = interface["shape"]
+    cdef vector[int64_t] strides = [stride // size for stride in byte_strides]
+    cdef void* data = <void*><uintptr_t>interface["data"][0]
+    cdef cpp.Imported imported
+    imported.view = cpp.make_view(
+        data, dtype, shape.size(), shape.data(), strides.data() if byte_strides else NULL, name
+    )
+    imported.read_only = interface["data"][1]
+    imported.owner = cpp.hold(source)
+    cdef cpp.Device device = cpp.gpu_holding(data, name)
+    cdef cpp.Stream stream = stream_for_producer(device)
+    if interface.get("stream") is not None:
+        stream = cpp.Stream.borrow(device, interface["stream"], imported.owner)
+    return wrap_array(imported.on(stream, cpp.Origin.foreign))
+
+
+cdef Array import_array(source, str name):
+    if type(source) is Array:
+        return source
+    if is_from(source, "torch", "Tensor"):
+        if source.requires_grad:
+            raise ArgumentError(f"{name} requires a gradient, which this call would lose; detach it")
+        # DLPack has no word for a lazily negated tensor.
+        source = source.resolve_neg()
+    elif is_from(source, "numpy.ma", "MaskedArray"):
+        raise ArgumentError(f"{name} is masked; expected a plain array")
+
+    cdef const cpp.DLPackExchangeAPI* table = cpp.exchange_table(
+        getattr(type(source), "__dlpack_c_exchange_api__", None)
+    )
+    cdef cpp.Imported imported
+    try:
+        if table != NULL:
+            imported = cpp.import_by_table(table, source, name)
+            return wrap_array(
+                imported.on(
+                    cpp.current_stream_by_table(table, imported.device), cpp.Origin.framework
+                )
+            )
+        if hasattr(source, "__dlpack__"):
+            return import_by_dlpack(source, name)
+    except (BufferError, RuntimeError) as error:
+        if isinstance(error, DeviceError):
+            raise
+        reason = str(error).partition("\n")[0]
+        raise ArgumentTypeError(f"{name} cannot be shared through DLPack: {reason}") from error
+    if hasattr(source, "__cuda_array_interface__"):
+        return import_by_cuda_interface(source, name)
+    raise wrong_type(name, source, "an array of NumPy, PyTorch, CuPy, JAX or pixvox")
+
+
+cdef object new_result(like, tuple shape, const cpp.Stream& stream):
+    """Return float32 room for a result beside `like`, from its framework's allocator if it can."""
+    if is_from(like, "torch", "Tensor"):
+        return like.new_empty(shape, dtype=sys.modules["torch"].float32)
+    if is_from(like, "cupy", "ndarray"):
+        with like.device:
+            return sys.modules["cupy"].empty(shape, numpy.float32)
+    return allocate(shape, cpp.DType.f32, stream, "the result")
+
+
+cdef object in_type_of(like, result):
+    """Turn what `new_result` returned, now filled, into the array type of `like`."""
+    if type(result) is not Array:
+        return result
+    if isinstance(like, numpy.ndarray):
+        return result.numpy()
+    if hasattr(like, "__array_namespace__"):
+        return like.__array_namespace__().from_dlpack(result)
+    return result
+
+
+cdef void mark_written(target) except *:
+    # Autograd would otherwise compute gradients from values that are no longer there.
+    if is_from(target, "torch", "Tensor") and not target.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(target)

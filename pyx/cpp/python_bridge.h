@@ -1,0 +1,55 @@
+// The two places where C++ has to know about Python: exceptions and ownership.
+#pragma once
+
+#include <Python.h>
+
+#include <memory>
+
+#include "pixvox/core/error.h"
+#include "pixvox/core/storage.h"
+
+namespace pixvox::python {
+
+// A tuple with the class for each ErrorKind, set when the module loads.
+inline PyObject* error_classes = nullptr;
+
+// Cython calls this inside a catch block.
+inline void raise_current_exception() {
+  const auto raise = [](ErrorKind kind, const char* message) {
+    PyErr_Format(PyTuple_GetItem(error_classes, static_cast<int>(kind)), "%s", message);
+  };
+  try {
+    if (!PyErr_Occurred()) throw;
+  } catch (const Error& error) {
+    raise(error.kind, error.what());
+  } catch (const std::bad_alloc&) {
+    raise(ErrorKind::out_of_memory, "out of memory on cpu");
+  } catch (const std::exception& error) {
+    raise(ErrorKind::device, error.what());
+  }
+}
+
+// A reference that any thread may drop, with or without the GIL.
+inline std::shared_ptr<void> hold(PyObject* object) {
+  Py_IncRef(object);
+  return {object, [](PyObject* held) {
+            if (!Py_IsInitialized()) return;
+            const PyGILState_STATE state = PyGILState_Ensure();
+            Py_DecRef(held);
+            PyGILState_Release(state);
+          }};
+}
+
+// `call` sets a Python exception and returns null if the allocator fails.
+using AllocatorCall = std::shared_ptr<Storage> (*)(void* allocator, int64_t, const Stream&);
+
+inline void use_allocator(PyObject* allocator, AllocatorCall call) {
+  if (allocator == Py_None) return set_allocator({});
+  set_allocator([held = hold(allocator), call](int64_t bytes, const Stream& stream) {
+    auto storage = call(held.get(), bytes, stream);
+    if (!storage) fail(ErrorKind::out_of_memory, "the allocator failed");
+    return storage;
+  });
+}
+
+}  // namespace pixvox::python

@@ -1,0 +1,99 @@
+cimport cython
+from libcpp.memory cimport unique_ptr
+
+from cpp cimport core as cpp
+from cpp cimport fields
+
+cdef enum Pass:
+    FORWARD
+    BACKWARD
+    STEP
+
+
+@cython.final
+cdef class Trainer:
+    """Holds the gradient, Adam's state and the recorded steps. Options are trusted."""
+
+    cdef unique_ptr[fields.Trainer] native
+    cdef Module module
+    cdef cpp.Device device
+
+    def __cinit__(
+        self, Module module not None, Array weights not None, Array working_weights not None,
+        int loss, dict adam not None,
+    ):
+        self.module = module
+        self.device = weights.native.device()
+        module.require_params(working_weights)
+        input_argument(weights, "weights", working_weights.shape, working_weights.native.device())
+        cdef fields.AdamOptions options = adam
+        cdef float learning_rate = adam["learning_rate"]
+        cdef cpp.Stream stream = current_stream_on(self.device)
+        with nogil:
+            self.native.reset(
+                new fields.Trainer(
+                    module.native.get()[0], weights.native, working_weights.native,
+                    <fields.LossType>loss, options, learning_rate, stream,
+                )
+            )
+
+    cdef Array batch_argument(self, source, str name, tuple shape):
+        cdef Array array = float_argument(source, name, shape)
+        if array.native.device().is_gpu():
+            require_device(array, name, self.device)
+        return array
+
+    cdef void run(self, Pass which, inputs, targets) except *:
+        cdef fields.Module* module = self.module.native.get()
+        cdef Array x = self.batch_argument(inputs, "inputs", ("n", module.n_inputs()))
+        cdef Array y = self.batch_argument(
+            targets, "targets", (x.native.view.shape[0], module.n_outputs())
+        )
+        cdef cpp.Stream stream = stream_for(self.device, (x, y))
+        cdef cpp.Array resident_x, resident_y
+        with nogil:
+            resident_x = cpp.contiguous_on(x.native, stream)
+            resident_y = cpp.contiguous_on(y.native, stream)
+            if which == FORWARD:
+                self.native.get().forward(resident_x, resident_y, stream)
+            elif which == BACKWARD:
+                self.native.get().backward(resident_x, resident_y, stream)
+            else:
+                self.native.get().step(resident_x, resident_y, stream)
+
+    def forward(self, inputs, targets):
+        self.run(FORWARD, inputs, targets)
+
+    def backward(self, inputs, targets):
+        self.run(BACKWARD, inputs, targets)
+
+    def step(self, inputs, targets):
+        self.run(STEP, inputs, targets)
+
+    def optimizer_step(self):
+        cdef cpp.Stream stream = current_stream_on(self.device)
+        with nogil:
+            self.native.get().optimizer_step(stream)
+
+    def set_learning_rate(self, float learning_rate):
+        cdef cpp.Stream stream = current_stream_on(self.device)
+        with nogil:
+            self.native.get().set_learning_rate(learning_rate, stream)
+
+    def read_clock(self):
+        cdef cpp.Stream stream = current_stream_on(self.device)
+        cdef fields.AdamClock clock
+        with nogil:
+            clock = self.native.get().read_clock(stream)
+        return clock.learning_rate, clock.steps
+
+    def read_loss(self):
+        cdef cpp.Stream stream = current_stream_on(self.device)
+        cdef float loss
+        with nogil:
+            loss = self.native.get().read_loss(stream)
+        return loss
+
+    @property
+    def gradient(self):
+        return wrap_array(self.native.get().gradient())

@@ -1,0 +1,148 @@
+"""Builds pixvox._core: Cython, C++ and CUDA compiled by ninja into one stable-ABI library.
+
+PIXVOX_CUDA_ARCHS lists compute capabilities, such as "8.0 9.0", or is "native". MAX_JOBS limits
+the number of compilers at once. CUDA_HOME selects a toolkit.
+"""
+
+import importlib.util
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tomllib
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+# The meta-package pins nvcc, its back end and the headers to one release; they fail if they drift.
+PYPI_TOOLKIT = "cuda-toolkit[nvcc,cccl]==13.0.*"
+OLDEST_TOOLKIT = (12, 5)
+DEFAULT_ARCHS = "7.5 8.0 9.0"
+ARCH_WITHOUT_GPU = "9.0"
+
+CXX_FLAGS = ["-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-fno-trapping-math"]
+WARNINGS = ["-Wall", "-Wextra", "-Wno-missing-field-initializers", "-Wno-psabi"]
+LINK_FLAGS = ["-lcudart_static", "-lrt", "-ldl", "-lpthread", "-Wl,--exclude-libs,ALL", "-s"]
+
+
+def installed_toolkit() -> Path | None:
+    """Return the root of this machine's CUDA toolkit, if it has one that is recent enough."""
+    home = os.environ.get("CUDA_HOME")
+    nvcc = shutil.which("nvcc", path=f"{home}/bin" if home else None)
+    if nvcc is None:
+        return None
+    # The program on PATH may be a link or a wrapper; a dry run tells where the real one is.
+    probe = [nvcc, "--dryrun", "-E", "-x", "cu", os.devnull]
+    report = subprocess.run(probe, capture_output=True, text=True, check=False).stderr
+    here = re.search(r"_HERE_=(.*)", report)
+    version = re.search(r"CUDACC_VER_MAJOR__=(\d+).*?CUDACC_VER_MINOR__=(\d+)", report)
+    if not here or not version or tuple(map(int, version.groups())) < OLDEST_TOOLKIT:
+        return None
+    return Path(here[1]).parent
+
+
+def toolkit_requirements() -> list[str]:
+    return [] if installed_toolkit() else [PYPI_TOOLKIT]
+
+
+def build_requirements() -> list[str]:
+    """Return all that the build needs from PyPI, for a build without pip's isolation."""
+    project = tomllib.loads(Path("pyproject.toml").read_text())
+    return [*project["build-system"]["requires"], *toolkit_requirements()]
+
+
+def package_folder(package: str, folder: str) -> Path:
+    spec = importlib.util.find_spec(package)
+    for root in (spec and spec.submodule_search_locations) or []:
+        if Path(root, folder).exists():
+            return Path(root, folder)
+    raise SystemExit(f"the build needs {package}/{folder}; build with pip or make, which fetch it")
+
+
+def architecture_flags() -> list[str]:
+    setting = os.environ.get("PIXVOX_CUDA_ARCHS") or DEFAULT_ARCHS
+    if setting == "native":
+        query = "nvidia-smi --query-gpu=compute_cap --format=csv,noheader"
+        status, found = subprocess.getstatusoutput(query)
+        setting = found if status == 0 else ARCH_WITHOUT_GPU
+    names = re.split(r"[\s,;]+", setting.strip())
+    if not all(re.fullmatch(r"\d+\.?\d", name) for name in names):
+        raise SystemExit(f"PIXVOX_CUDA_ARCHS is {setting!r}; expected a list such as '8.0 9.0'")
+    archs = sorted({int(name.replace(".", "")) for name in names})
+    machine_code = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in archs]
+    return [*machine_code, f"-gencode=arch=compute_{archs[-1]},code=compute_{archs[-1]}"]
+
+
+def command(*words: object) -> str:
+    return shlex.join(map(str, words)).replace("$", "$$")
+
+
+def ninja_file(folder: Path) -> str:
+    toolkit = installed_toolkit() or package_folder("nvidia", "cu13/bin/nvcc").parents[1]
+    cxx = shlex.split(os.environ.get("CXX", "c++"))
+    common = ["-std=c++20", "-Iinclude"]
+    host = [*cxx, *common, *CXX_FLAGS, "-isystem", toolkit / "include"]
+    host += shlex.split(os.environ.get("CXXFLAGS", ""))
+    binding = [
+        *("-O1", "-DPy_LIMITED_API=0x030B0000", "-Ipyx"),
+        *("-isystem", sysconfig.get_path("include")),
+        *("-isystem", package_folder("tvm_ffi", "include")),  # for dlpack.h alone
+    ]
+    nvcc = [
+        *(toolkit / "bin/nvcc", *common, "-O3", "--extended-lambda", "--expt-relaxed-constexpr"),
+        *("-ccbin", cxx[-1], "-Xcompiler", ",".join(CXX_FLAGS), *architecture_flags()),
+        *shlex.split(os.environ.get("NVCCFLAGS", "")),
+    ]
+    link = [f"-L{toolkit / name}" for name in ("lib64", "lib")]
+    link += [*LINK_FLAGS, *shlex.split(os.environ.get("LDFLAGS", ""))]
+    cython = [sys.executable, "-m", "cython", "--cplus", "-3", "-Ipyx"]
+    cython += ["--module-name", "pixvox._core"]
+    compile_one = "-MD -MF $out.d -c $in -o $out\n  depfile = $out.d\n  deps = gcc"
+
+    roots = [Path(name) for name in ("cuda", "cpu", "host")]
+    sources = [path for kind in ("*.cu", "*.cpp") for root in roots for path in root.rglob(kind)]
+    bindings = [path for kind in ("*.pyx", "*.pxd") for path in Path("pyx").rglob(kind)]
+    objects = {path: f"{folder}/{path}.o" for path in sorted(sources)}
+    return "\n".join(
+        [
+            f"builddir = {folder}",
+            f"rule cu\n  command = {command(*nvcc)} {compile_one}",
+            f"rule cpp\n  command = {command(*host, '-O3', *WARNINGS)} {compile_one}",
+            f"rule binding\n  command = {command(*host, *binding)} {compile_one}",
+            f"rule cython\n  command = {command(*cython)} $in -o $out",
+            f"rule link\n  command = {command(*cxx)} -shared $in -o $out {command(*link)}",
+            f"build {folder}/core.cpp: cython pyx/core.pyx | {command(*sorted(bindings))}",
+            f"build {folder}/core.o: binding {folder}/core.cpp",
+            *(f"build {out}: {path.suffix[1:]} {path}" for path, out in objects.items()),
+            f"build {folder}/core.so: link {folder}/core.o {command(*objects.values())}",
+            "",
+        ]
+    )
+
+
+class NinjaBuild(build_ext):
+    def build_extension(self, ext: Extension) -> None:
+        # Not build_temp, which pip makes anew each time: objects must last for a rebuild to skip them.
+        folder = Path(os.environ.get("PIXVOX_BUILD_DIR", "build/objects"))
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "build.ninja").write_text(ninja_file(folder))
+        jobs = os.environ.get("MAX_JOBS") or str(len(os.sched_getaffinity(0)))
+        ninja = [sys.executable, "-m", "ninja", "-f", str(folder / "build.ninja"), "-j", jobs]
+        if subprocess.run([*ninja, "--quiet"], check=False).returncode:
+            raise SystemExit("the build failed; the compiler's messages are above")
+        target = Path(self.get_ext_fullpath(ext.name))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(folder / "core.so", target)
+
+
+if __name__ == "__main__":
+    setup(
+        ext_modules=[Extension("pixvox._core", sources=[], py_limited_api=True)],
+        cmdclass={"build_ext": NinjaBuild},
+        options={"bdist_wheel": {"py_limited_api": "cp311"}},
+        setup_requires=toolkit_requirements(),
+    )

@@ -1,0 +1,73 @@
+"""Fast CUDA and CPU kernels for learning on pixels, points and voxels."""
+
+from pixvox import fields
+from pixvox._core import (
+    Array,
+    Event,
+    Graph,
+    Stream,
+    asarray,
+    empty,
+    free_temporary_memory,
+    from_dlpack,
+    set_allocator,
+    zeros,
+)
+from pixvox._device import (
+    CudaVersions,
+    DeviceInfo,
+    MemoryInfo,
+    cuda_versions,
+    device_count,
+    device_info,
+    get_device,
+    memory_info,
+    set_device,
+    synchronize,
+)
+from pixvox._log import Severity, set_log_callback, set_verbose
+from pixvox.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    ConfigError,
+    DeviceError,
+    FileError,
+    OutOfMemoryError,
+    PixvoxError,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArgumentError",
+    "ArgumentTypeError",
+    "Array",
+    "ConfigError",
+    "CudaVersions",
+    "DeviceError",
+    "DeviceInfo",
+    "Event",
+    "FileError",
+    "Graph",
+    "MemoryInfo",
+    "OutOfMemoryError",
+    "PixvoxError",
+    "Severity",
+    "Stream",
+    "asarray",
+    "cuda_versions",
+    "device_count",
+    "device_info",
+    "empty",
+    "fields",
+    "free_temporary_memory",
+    "from_dlpack",
+    "get_device",
+    "memory_info",
+    "set_allocator",
+    "set_device",
+    "set_log_callback",
+    "set_verbose",
+    "synchronize",
+    "zeros",
+]

@@ -1,0 +1,5 @@
+import sys
+
+from pixvox._cli import main
+
+sys.exit(main())

@@ -1,0 +1,185 @@
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from pixvox._cli import main
+from pixvox.fields import Field
+from support import small_field
+
+QUICK = ["--steps", "3", "--batch-size", "64"]
+
+
+@pytest.fixture(autouse=True)
+def photo(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    y, x = np.mgrid[:40, :60]
+    pixels = np.stack([4 * x, 6 * y, 128 + 100 * np.sin(x / 5) * np.cos(y / 7)], 2).astype(np.uint8)
+    Image.fromarray(pixels).save("photo.png")
+    return pixels
+
+
+def reported_psnr(output):
+    return float(
+        re.fullmatch(r"PSNR (\S+) dB, \d+ steps in .* s on .*", output.splitlines()[-1])[1]
+    )
+
+
+def assert_fails_in_one_line(capsys, arguments, cause):
+    try:
+        status = main(arguments)
+    except SystemExit as stop:
+        status = stop.code
+    # The progress bar erases itself with carriage returns.
+    message = capsys.readouterr().err.rpartition("\r")[2]
+    assert status != 0
+    assert re.fullmatch(f"pixvox: error: .*{cause}.*\n", message), message
+
+
+def test_fit_then_render(device, photo, capsys):
+    fit = ["fit", "photo.png", "--steps", "200", "--batch-size", "8192", "--device", device]
+    assert main([*fit, "-o", "model", "--preview", "preview.png"]) == 0
+    printed = capsys.readouterr()
+    assert main(["render", "model", "-o", "same.png", "--device", device]) == 0
+    assert main(["render", "model", "-o", "small.png", "--size", "30x7"]) == 0
+
+    preview = np.asarray(Image.open("preview.png"))
+    measured = 10 * np.log10(255**2 / np.mean((preview - photo.astype(float)) ** 2))
+    assert measured > 35
+    assert reported_psnr(printed.out) == pytest.approx(measured, abs=1.5)
+    assert f"on {device}" in printed.out
+    assert "loss" in printed.err
+    np.testing.assert_array_equal(Image.open("same.png"), preview)
+    assert Image.open("small.png").size == (30, 7)
+
+
+def test_the_portrait_reaches_the_quality_of_tiny_cuda_nn(cuda, shared, capsys):
+    assert main(["fit", str(shared / "data/images/albert.jpg"), "--device", cuda]) == 0
+    assert reported_psnr(capsys.readouterr().out) >= 33.4
+
+
+@pytest.mark.parametrize(
+    "name", ["a b.JPG", "\u5199\u771f", "-x", "%s{}$(x)", "a\nb", "\udcff.png"], ids=ascii
+)
+def test_any_name_and_one_pixel(device, name, capsys):
+    Image.new("LA", (1, 1), (90, 128)).save(name, "PNG")
+    options = [*QUICK, "--device", device, f"--output={name}.model", f"--preview={name}.png"]
+
+    assert main(["fit", *options, "--", name]) == 0
+    assert main(["render", "-o", "again.png", "--", f"{name}.model"]) == 0
+
+    assert (Image.open(f"{name}.png").mode, Image.open("again.png").size) == ("RGBA", (1, 1))
+
+
+def test_the_seed_decides_the_model():
+    for name, seed in [("a", "1"), ("b", "1"), ("c", "2")]:
+        main(["fit", "photo.png", *QUICK, "--device", "cpu", "--seed", seed, "-o", name])
+    a, b, c = (Field.load(name).get_params().numpy() for name in "abc")
+    assert np.array_equal(a, b)
+    assert not np.array_equal(a, c)
+
+
+def test_a_configuration_is_used_and_its_typos_are_reported(tmp_path, capsys):
+    (tmp_path / "c.json").write_text(
+        '{"encoding": {"otype": "Grid", "n_levels": 3, "base_resolutoin": 4}} // ok'
+    )
+    assert main(["fit", "photo.png", *QUICK, "--config", "c.json", "-o", "model"]) == 0
+    assert "did you mean 'base_resolution'" in capsys.readouterr().err
+    assert Field.load("model").encoding.n_levels == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("fit missing.jpg", "'missing.jpg': No such file"),
+        ("fit .", "'.': Is a directory"),
+        ("fit text.jpg", "'text.jpg': not an image"),
+        ("fit cut.png", "'cut.png': .*truncated"),
+        ("fit cut.jpg", "'cut.jpg': .*truncated"),
+        ("fit photo.png --config text.jpg", "'text.jpg': invalid JSON"),
+        ("fit photo.png --config missing.json", "'missing.json': No such file"),
+        ("fit photo.png --config huge.json", "'huge.json': out of memory"),
+        ("fit photo.png --steps -1", "--steps"),
+        ("fit photo.png --batch-size 0", "--batch-size"),
+        ("fit photo.png --device tpu", "device is 'tpu'"),
+        ("fit photo.png --device cuda:99", "cuda"),
+        ("fit photo.png -o nowhere/model", "'nowhere/model': No such file"),
+        ("fit photo.png -o .", "it is a folder"),
+        ("fit photo.png --preview ./photo.png", "--preview and IMAGE are the same file"),
+        ("fit photo.png --preview out.jpg", "--preview is 'out.jpg'"),
+        ("render photo.png -o out.png", "'photo.png' is not a whole pixvox model"),
+        ("render missing -o out.png", "'missing': No such file"),
+        ("render volume -o out.png", "'volume' maps 3 inputs"),
+        ("render sizeless -o out.png", "give --size"),
+        ("render sizeless -o out.png --size 0x5", "--size"),
+        ("render sizeless -o out.png --size 99999x99999", "--size"),
+    ],
+)
+def test_bad_input_gives_one_line_and_writes_nothing(tmp_path, photo, capsys, arguments, cause):
+    (tmp_path / "text.jpg").write_text("hello")
+    for name in ("cut.png", "cut.jpg"):
+        Image.fromarray(photo).save(name)
+        os.truncate(name, (tmp_path / name).stat().st_size * 3 // 4)
+    huge = {"otype": "DenseGrid", "n_levels": 128, "base_resolution": 40_000, "per_level_scale": 1}
+    (tmp_path / "huge.json").write_text(json.dumps({"encoding": huge}))
+    small_field("cpu", n_input_dims=3).save("volume")
+    small_field("cpu").save("sizeless")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+    assert_fails_in_one_line(capsys, arguments.split(), cause)
+
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("steps", ["1", "1000000"])
+def test_a_loss_that_turns_nan_stops_the_command(device, tmp_path, capsys, steps):
+    config = {"encoding": {"otype": "Grid", "n_levels": 2}, "optimizer": {"learning_rate": 1e30}}
+    (tmp_path / "c.json").write_text(json.dumps(config))
+    (tmp_path / "model").write_text("an earlier model")
+    options = ["--config", "c.json", "--batch-size", "64", "--device", device, "-o", "model"]
+
+    assert_fails_in_one_line(
+        capsys, ["fit", "photo.png", "--steps", steps, *options], "loss turned NaN"
+    )
+
+    assert (tmp_path / "model").read_text() == "an earlier model"
+
+
+def test_ctrl_c_keeps_the_model_so_far(device):
+    command = [sys.executable, "-m", "pixvox", "fit", "photo.png", "--device", device]
+    command += ["--steps", "1000000000", "--batch-size", "256", "-o", "model"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        shown = b""
+        while b"loss" not in shown and process.poll() is None:
+            shown += process.stderr.read1()
+        process.send_signal(signal.SIGINT)
+        _, errors = process.communicate(timeout=60)
+
+    assert process.returncode == 130
+    assert re.search(rb"interrupted after [1-9]\d* steps; the model so far is in 'model'", errors)
+    assert np.abs(Field.load("model").get_params().numpy()[7168:]).max() > 1e-3
+
+
+def test_info_says_why_there_is_no_gpu():
+    result = subprocess.run(
+        [sys.executable, "-m", "pixvox", "info"],
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert re.search(r"memory +[\d.]+ GiB total", result.stdout)
+    assert re.search(r"No GPU: .*(driver|CUDA_VISIBLE_DEVICES)", result.stdout)
+
+
+def test_info_describes_the_gpu(cuda, capsys):
+    assert main(["info"]) == 0
+    assert re.search(
+        rf"{cuda}: .*shared memory per block +[\d.]+ KiB", capsys.readouterr().out, re.S
+    )

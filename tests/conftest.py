@@ -1,0 +1,58 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import pixvox as pv
+from pixvox import _core
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-cuda", action="store_true", help="fail, not skip, without a GPU")
+
+
+@pytest.fixture
+def cuda(request):
+    if not pv.device_count():
+        give_up = pytest.fail if request.config.getoption("--require-cuda") else pytest.skip
+        give_up(f"no GPU: {_core.why_no_gpu()}")
+    return pv.get_device()
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("cuda")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(2026)
+
+
+@pytest.fixture
+def shared():
+    """Recorded results and real data, which are not part of the repository."""
+    folder = Path(os.environ.get("PIXVOX_TEST_DATA", Path(__file__).parents[2] / "shared"))
+    if not folder.is_dir():
+        pytest.skip("no recorded results or real data: set PIXVOX_TEST_DATA")
+    return folder
+
+
+@pytest.fixture
+def messages():
+    logged = []
+    pv.set_log_callback(lambda severity, text: logged.append((severity, text)))
+    yield logged
+    pv.set_log_callback(None)

@@ -1,0 +1,60 @@
+import subprocess
+import sys
+
+import numpy as np
+
+import pixvox as pv
+from pixvox.fields import MLP, Field, HashGrid
+
+SMALL_GRID = HashGrid(n_levels=6, log2_hashmap_size=9, base_resolution=4, per_level_scale=1.7)
+SMALL_MLP = MLP(n_neurons=32, n_hidden_layers=2)
+
+
+def on(device, array, dtype=np.float32):
+    return pv.asarray(np.array(array, dtype), device)
+
+
+def poisoned(device, shape, dtype=np.float32):
+    return on(device, np.full(shape, np.nan), dtype)
+
+
+def half_exact(array):
+    """Round to values that f16 holds, so that every precision starts from the same numbers."""
+    return np.asarray(array).astype(np.float16).astype(np.float32)
+
+
+def small_field(device, n_input_dims=2, n_output_dims=3, **options):
+    options = {"encoding": SMALL_GRID, "network": SMALL_MLP} | options
+    return Field(n_input_dims, n_output_dims, device=device, **options)
+
+
+def smooth_batch(rng, n):
+    x = rng.random((n, 2), np.float32)
+    return x, (0.5 + 0.4 * np.sin(x @ [[5, 2, -3], [1, 6, 4]])).astype(np.float32)
+
+
+def assert_close(got, want, tolerance):
+    """Compare by norm. NaN fails."""
+    got = np.asarray(got.numpy() if isinstance(got, pv.Array) else got, np.float64)
+    want = np.asarray(want.numpy() if isinstance(want, pv.Array) else want, np.float64)
+    assert got.shape == want.shape
+    error, size = np.linalg.norm(got - want), np.linalg.norm(want)
+    assert error <= tolerance * size, f"error {error:.3g} against a norm of {size:.3g}"
+
+
+def network_tolerance(device):
+    """The GPU rounds activations to f16, 5e-4 at each layer; the CPU stays in f32."""
+    return 2e-5 if device == "cpu" else 4e-3
+
+
+def run_python(code, **options):
+    return subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, timeout=120, **options
+    )
+
+
+def keep_gpu_busy():
+    """Queue some milliseconds of work on the current stream, so that unordered work overtakes it."""
+    ballast = pv.zeros((1 << 12, 1 << 14), device="cuda")
+    for _ in range(40):
+        pv._core.scale(ballast, 2.0)
