@@ -20,7 +20,7 @@ lint: .venv/installed .venv/lint.group
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/cython-lint pyx
+	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint pyx
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES)
 
 format: .venv/lint.group

@@ -126,7 +126,7 @@ def ninja_file(folder: Path) -> str:
 
 class NinjaBuild(build_ext):
     def build_extension(self, ext: Extension) -> None:
-        # Not build_temp, which pip makes anew each time: objects must last for a rebuild to skip them.
+        # Not build_temp, which pip makes anew each time: a rebuild needs the earlier objects.
         folder = Path(os.environ.get("PIXVOX_BUILD_DIR", "build/objects"))
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "build.ninja").write_text(ninja_file(folder))

@@ -54,7 +54,7 @@ def run_python(code, **options):
 
 
 def keep_gpu_busy():
-    """Queue some milliseconds of work on the current stream, so that unordered work overtakes it."""
+    """Queue milliseconds of work on the current stream, which unordered work would overtake."""
     ballast = pv.zeros((1 << 12, 1 << 14), device="cuda")
     for _ in range(40):
         pv._core.scale(ballast, 2.0)

@@ -13,13 +13,17 @@ __device__ inline float warp_sum(float value) {
   return value;
 }
 
-// NaN is ignored.
-__device__ inline float warp_max(float value) {
+// Floats that are not negative are ordered as their bits are.
+__device__ inline float warp_max_magnitude(float magnitude) {
+#if __CUDA_ARCH__ >= 800
+  return __uint_as_float(__reduce_max_sync(whole_warp, __float_as_uint(magnitude)));
+#else
 #pragma unroll
   for (int distance = warp_size / 2; distance; distance /= 2) {
-    value = fmaxf(value, __shfl_xor_sync(whole_warp, value, distance));
+    magnitude = fmaxf(magnitude, __shfl_xor_sync(whole_warp, magnitude, distance));
   }
-  return value;
+  return magnitude;
+#endif
 }
 
 // Every thread gets the result. `scratch` holds a float for each warp, and is free to reuse after

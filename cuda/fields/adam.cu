@@ -37,32 +37,26 @@ __device__ void update(const AdamStep& op, const AdamRule& rule, int64_t at) {
   pack_at<N>(op.half_weights + at) = half_weights;
 }
 
-// A thread takes four parameters at a time, and leaves their state unread if none was touched.
+// A thread takes four parameters, and leaves their state unread if none was touched.
 // Floor: 42 bytes for a touched parameter and 4 for any other.
-__global__ void __launch_bounds__(gpu::default_block_size, 4) adam_step(const AdamStep op) {
-  const float learning_rate = op.clock->learning_rate;
-  const uint32_t steps_done = op.clock->steps;
-  int64_t at = 4 * gpu::first_index();
-  const int64_t stride = 4 * gpu::index_stride();
-
-  const AdamRule matrix_rule(op, learning_rate, steps_done, true);
-  for (; at < op.n_matrix_params; at += stride) update<4>(op, matrix_rule, at);
-  const AdamRule rule(op, learning_rate, steps_done, false);
-  for (; at + 4 <= op.n_params; at += stride) update<4>(op, rule, at);
-  for (; at < op.n_params; ++at) update<1>(op, rule, at);
-
-  __syncthreads();
-  if (threadIdx.x == 0 && atomicInc(&op.clock->finished_blocks, gridDim.x - 1) == gridDim.x - 1) {
-    op.clock->steps = steps_done + 1;
-  }
+__global__ void __launch_bounds__(gpu::default_block_size, 6) adam_step(const AdamStep op) {
+  // Only AdaBound reads the count of steps, so any other step may advance it right here.
+  const uint32_t steps_done = op.options.adabound ? op.clock->steps : 0;
+  if (!op.options.adabound && gpu::first_index() == 0) atomicAdd(&op.clock->steps, 1);
+  const int64_t at = 4 * gpu::first_index();
+  const AdamRule rule(op, op.clock->learning_rate, steps_done, at < op.n_matrix_params);
+  if (at + 4 <= op.n_params) return update<4>(op, rule, at);
+  for (int64_t last = at; last < op.n_params; ++last) update<1>(op, rule, last);
 }
+
+__global__ void count_step(AdamClock* clock) { ++clock->steps; }
 
 }  // namespace
 
 void run(const AdamStep& op, Gpu gpu) {
-  const unsigned blocks = lesser<unsigned>(gpu::blocks_for(divide_up(op.n_params, 4)),
-                                           8 * gpu.properties.multiprocessors);
+  const dim3 blocks(divide_up(op.n_params, 4 * gpu::default_block_size));
   gpu::launch_kernel(adam_step, {blocks}, gpu, op);
+  if (op.options.adabound) gpu::launch_kernel(count_step, {1, 1}, gpu, op.clock);
 }
 
 }  // namespace pixvox::fields

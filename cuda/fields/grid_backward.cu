@@ -60,7 +60,7 @@ class FixedPoint {
       : per_unit_(lesser(0x1p30f, 0x1p16f * count) / total_magnitude) {}
 
   __device__ float in_units(float value) const { return value * per_unit_; }
-  __device__ float to_float(int sum) const { return sum / per_unit_; }
+  __device__ float unit() const { return 1 / per_unit_; }
   __device__ static bool in_range(float units) {
     return fabsf(units) >= 32 && fabsf(units) < 0x1p22f;
   }
@@ -71,6 +71,77 @@ class FixedPoint {
 
  private:
   float per_unit_;
+};
+
+// Predicated by hand: the compiler would branch around each atomic.
+__device__ void add_if(bool condition, uint32_t shared_address, int value) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p red.shared.add.s32 [%1], %2; }" ::"r"(
+                   uint32_t{condition}),
+               "r"(shared_address), "r"(value));
+}
+
+// Rare, so it stays out of the unrolled loop that calls it.
+template <int D>
+__device__ __noinline__ void scatter_directly(const LevelPart& part, Position<D> position,
+                                              float value, float* out, int n_features) {
+  const GridCell<D> cell = position.cell(part.level);
+  uint32_t entries[cell.n_corners];
+  cell.entries(part.level, entries);
+#pragma unroll
+  for (int corner = 0; corner < cell.n_corners; ++corner) {
+    const uint32_t i = entries[corner] - part.first;
+    if (i < part.count) atomicAdd(out + i * n_features, value * cell.weight(corner));
+  }
+}
+
+// One column of the gradient, from a slice's first row on.
+template <class T>
+class SliceColumn {
+ public:
+  __device__ SliceColumn(const Features& gradient, int column, const RowSlice& slice)
+      : pairs_(gradient.column<T>(column & ~1) + 2 * slice.begin),
+        scales_(gradient.slab_scales ? gradient.slab_scales + slice.begin / Features::slab_rows
+                                     : nullptr),
+        side_(column & 1),
+        rows_(slice.rows) {}
+
+  __device__ float operator[](int row) const {
+    return convert<float>(pairs_[2 * row + side_]) * scale(row);
+  }
+
+  // This thread's share of the sum of magnitudes.
+  __device__ float magnitude() const {
+    constexpr int run = sizeof(uint4) / (2 * sizeof(T));
+    struct Run {
+      uint4 bits;
+      float scale;
+    };
+    // Both columns of the pair are summed: picking one would index registers at run time.
+    float totals[2] = {};
+    for_each_loaded<8>(
+        rows_ / run,
+        [&](int i) {
+          return Run{__ldg(reinterpret_cast<const uint4*>(pairs_) + i), scale(run * i)};
+        },
+        [&](int, const Run& loaded) {
+          const T* values = reinterpret_cast<const T*>(&loaded.bits);
+#pragma unroll
+          for (int j = 0; j < 2 * run; ++j)
+            totals[j % 2] += loaded.scale * fabsf(convert<float>(values[j]));
+        });
+    const float total = side_ ? totals[1] : totals[0];
+    const int leftover = rows_ / run * run + threadIdx.x;
+    return leftover < rows_ ? total + fabsf((*this)[leftover]) : total;
+  }
+
+ private:
+  __device__ float scale(unsigned row) const {
+    return scales_ ? scales_[row / Features::slab_rows] : 1;
+  }
+
+  const T* pairs_;
+  const float* scales_;
+  int side_, rows_;
 };
 
 // A block sums one feature of part blockIdx.y over a slice of the samples in shared memory, then
@@ -87,48 +158,51 @@ __global__ void __launch_bounds__(on_chip_threads)
   const int feature = blockIdx.x % n_features;
   const RowSlice slice(gradient.rows, rows_per_slice, blockIdx.x / n_features);
   const float* slice_positions = positions + slice.begin * D;
-  const T* stored = gradient.column<T>(part.level.column + feature) + 2 * slice.begin;
+  const SliceColumn<T> values(gradient, part.level.column + feature, slice);
   float* out = table_gradient + (part.level.offset + part.first) * n_features + feature;
-  const auto load_value = [&](int i) {
-    return convert<float>(stored[2 * i]) * gradient.scale(slice.begin + i);
-  };
 
   for (uint32_t i = threadIdx.x; i < part.count; i += on_chip_threads) sums[i] = 0;
-  float magnitude = 0;
-  for_each_loaded<16>(slice.rows, load_value, [&](int, float value) { magnitude += fabsf(value); });
-  const FixedPoint fixed(gpu::block_sum(magnitude, reduction), slice.rows);
+  const FixedPoint fixed(gpu::block_sum(values.magnitude(), reduction), slice.rows);
 
   struct Sample {
     Position<D> position;
     float value;
   };
-  for_each_loaded<4>(
-      slice.rows, [&](int i) { return Sample{{slice_positions, i}, load_value(i)}; },
-      [&](int, const Sample& sample) {
-        const GridCell<D> cell = sample.position.cell(part.level);
-        uint32_t entries[cell.n_corners];
-        cell.entries(part.level, entries);
-        // The last term is NaN if the position is not finite, and 0 otherwise.
-        const float units = fixed.in_units(sample.value) + 0 * cell.weight(0);
-        if (fixed.in_range(units)) {
+  uint32_t sums_address = __cvta_generic_to_shared(sums);
+  // Hides that this is a constant, which the compiler would work out again for every sample.
+  asm("" : "+r"(sums_address));
+  const auto scatter = [&](bool is_whole) {
+    for_each_loaded<4>(
+        slice.rows, [&](int i) { return Sample{{slice_positions, i}, values[i]}; },
+        [&](int, const Sample& sample) {
+          const GridCell<D> cell = sample.position.cell(part.level);
+          // The last term is NaN if the position is not finite, and 0 otherwise.
+          const float units = fixed.in_units(sample.value) + 0 * cell.weight(0);
+          if (!fixed.in_range(units)) {
+            if (sample.value == 0) return;
+            return scatter_directly(parts.jobs[blockIdx.y], sample.position, sample.value, out,
+                                    n_features);
+          }
+          uint32_t entries[cell.n_corners];
+          cell.entries(part.level, entries);
 #pragma unroll
           for (int corner = 0; corner < cell.n_corners; ++corner) {
-            const uint32_t i = entries[corner] - part.first;
-            if (i < part.count) atomicAdd(sums + i, fixed.share(units, cell.weight(corner)));
+            const uint32_t i = entries[corner] - (is_whole ? 0 : part.first);
+            add_if(is_whole || i < part.count, sums_address + i * sizeof(int),
+                   fixed.share(units, cell.weight(corner)));
           }
-        } else if (sample.value != 0) {
-#pragma unroll
-          for (int corner = 0; corner < cell.n_corners; ++corner) {
-            const uint32_t i = entries[corner] - part.first;
-            if (i < part.count) atomicAdd(out + i * n_features, sample.value * cell.weight(corner));
-          }
-        }
-      });
+        });
+  };
+  // The loop is bound by its instruction count, so whole levels get a copy without the range test.
+  part.count == part.level.size ? scatter(true) : scatter(false);
   __syncthreads();
 
-  for (uint32_t i = threadIdx.x; i < part.count; i += on_chip_threads) {
-    if (sums[i]) atomicAdd(out + i * n_features, fixed.to_float(sums[i]));
-  }
+  const float unit = fixed.unit();
+  for_each_loaded<4>(
+      part.count, [&](int i) { return sums[i]; },
+      [&](int i, int sum) {
+        if (sum) atomicAdd(out + i * n_features, sum * unit);
+      });
 }
 
 }  // namespace

@@ -53,14 +53,6 @@ __device__ inline HalfStrip relu_to_half(const FloatStrip& sums) {
   return result;
 }
 
-__device__ inline void activate(Activation activation, FloatStrip& strip) {
-#pragma unroll
-  for (FloatTile& tile : strip.tiles) {
-#pragma unroll
-    for (float& value : tile.values) value = activate(activation, value);
-  }
-}
-
 // A warp's 32 samples. The order of a tile's rows is free, and is chosen so that each lane has four
 // consecutive samples: one 16-byte access to a pair of feature columns.
 class Slab {
@@ -91,27 +83,8 @@ class Slab {
   __device__ void store(const Features& features, int strip, const HalfStrip& values) const {
     if (rows_ <= 0) return;
     const uint32_t *a = values.tiles[0].quadrants, *b = values.tiles[1].quadrants;
-    *address(features, strip, 0) = {a[0], a[1], b[0], b[1]};
-    *address(features, strip, 2) = {a[2], a[3], b[2], b[3]};
-  }
-
-  // visit(tile, value, index in a row-major array) for each of this lane's values in a strip of
-  // that array, which has `columns` columns.
-  template <class Visit>
-  __device__ void for_each_element(int strip, int columns, Visit&& visit) const {
-    const int64_t first = first_row_ * columns;
-#pragma unroll
-    for (int side = 0; side < 2; ++side) {
-      if (strip * tile_size + 8 * side >= columns) break;
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        const int tile = i / 4, quadrant = 2 * side + i / 2 % 2, row = row_of(tile, quadrant);
-        const int column = strip * tile_size + gpu::quadrant_column(quadrant) + i % 2;
-        if (row < rows_ && column < columns) {
-          visit(tile, 2 * quadrant + i % 2, first + (row * columns + column));
-        }
-      }
-    }
+    __stwb(address(features, strip, 0), make_uint4(a[0], a[1], b[0], b[1]));
+    __stwb(address(features, strip, 2), make_uint4(a[2], a[3], b[2], b[3]));
   }
 
  private:
@@ -124,6 +97,53 @@ class Slab {
 
   int64_t first_row_;
   int rows_;  // of this lane's four, how many are in the batch; may be negative
+};
+
+// A slab's outputs in f32, as [column][row]. They pass through here so that each lane gets one
+// whole sample: activations and losses then cost what the unpadded columns need, in one copy of
+// their code.
+class OutputColumns {
+ public:
+  // The padding keeps 16-byte accesses clear of bank conflicts.
+  static constexpr int pitch = Features::slab_rows + 4;
+  static constexpr int bytes_per_strip = tile_size * pitch * sizeof(float);
+
+  __device__ explicit OutputColumns(void* memory) : values_(static_cast<float*>(memory)) {}
+
+  __device__ float& operator[](int column) const { return values_[column * pitch + gpu::lane()]; }
+
+  __device__ void store(int strip, const FloatStrip& sums) const {
+    const float *a = sums.tiles[0].values, *b = sums.tiles[1].values;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int v = i / 2 * 4 + i % 2;
+      rows_of(column_of(strip, i)) = make_float4(a[v], a[v + 2], b[v], b[v + 2]);
+    }
+  }
+
+  // Columns from `n_columns` on read as zero.
+  __device__ FloatStrip load(int strip, int n_columns) const {
+    FloatStrip result;
+    float *a = result.tiles[0].values, *b = result.tiles[1].values;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int v = i / 2 * 4 + i % 2, column = column_of(strip, i);
+      const float4 rows = column < n_columns ? rows_of(column) : float4{};
+      a[v] = rows.x, a[v + 2] = rows.y, b[v] = rows.z, b[v + 2] = rows.w;
+    }
+    return result;
+  }
+
+ private:
+  // A lane has four rows in each of four columns of a strip.
+  __device__ static int column_of(int strip, int i) {
+    return strip * tile_size + gpu::quadrant_column(i / 2 * 2) + i % 2;
+  }
+  __device__ float4& rows_of(int column) const {
+    return reinterpret_cast<float4*>(values_ + column * pitch)[gpu::lane() / 4];
+  }
+
+  float* values_;
 };
 
 // The first strips of a slab's input, fetched while the warp still works on the slab before.
@@ -154,15 +174,20 @@ __device__ inline int parameter_index(const MlpShape& shape, int tile, int quadr
 template <class Tiles>
 __device__ void stage_weights(const MlpShape& shape, const void* weights, Tiles tiles,
                               int first_warp, int warps) {
-#pragma unroll 4
-  for (int tile = first_warp; tile < shape.n_params() / tile_elements; tile += warps) {
-    HalfTile values;
+  constexpr int in_flight = 4;
+  const int n_tiles = shape.n_params() / tile_elements;
+  for (int first = first_warp; first < n_tiles; first += in_flight * warps) {
+    HalfTile values[in_flight];
 #pragma unroll
-    for (int q = 0; q < 4; ++q) {
-      values.quadrants[q] =
-          __ldg(static_cast<const uint32_t*>(weights) + parameter_index(shape, tile, q) / 2);
+    for (int i = 0; i < 4 * in_flight; ++i) {
+      const int tile = lesser(first + i / 4 * warps, n_tiles - 1);
+      values[i / 4].quadrants[i % 4] =
+          __ldg(static_cast<const uint32_t*>(weights) + parameter_index(shape, tile, i % 4) / 2);
     }
-    tiles.store(tile, values);
+#pragma unroll
+    for (int i = 0; i < in_flight; ++i) {
+      if (first + i * warps < n_tiles) tiles.store(first + i * warps, values[i]);
+    }
   }
 }
 
@@ -196,7 +221,7 @@ class Layers {
     };
 #pragma unroll
     for (int k = 0; k < prefetched.n_strips; ++k) {
-      if (k < input_strips_) add_input(k, prefetched.strips[k]);
+      if (k == 0 || k < input_strips_) add_input(k, prefetched.strips[k]);
     }
     for (int k = prefetched.n_strips; k < input_strips_; ++k) add_input(k, slab.load(inputs, k));
 

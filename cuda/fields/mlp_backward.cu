@@ -17,12 +17,14 @@ struct Plan {
   bool sums_on_chip;
   int n_params;
   int strips_per_slab;  // the inputs of all matrices, then the gradients of their outputs
+  int output_bytes_per_slab;
 
   Plan(const MlpShape& shape, int64_t rows, Gpu gpu)
       : n_params(shape.n_params()),
         strips_per_slab((shape.n_inputs + 2 * shape.n_hidden_layers * shape.n_neurons +
                          shape.padded_outputs()) /
-                        tile_size) {
+                        tile_size),
+        output_bytes_per_slab(shape.padded_outputs() / tile_size * OutputColumns::bytes_per_strip) {
     const int limit = gpu.properties.shared_memory_per_block;
     const int multiprocessors = gpu.properties.multiprocessors;
     tiles_on_chip = true;
@@ -44,11 +46,14 @@ struct Plan {
 
   PIXVOX_SHARED int64_t weight_bytes() const { return n_params * sizeof(__half); }
   PIXVOX_SHARED int64_t sum_bytes() const { return n_params * sizeof(float); }
-  PIXVOX_SHARED int64_t strip_bytes() const {
+  PIXVOX_SHARED int64_t sample_bytes() const {
+    return stash_bytes() + warps * output_bytes_per_slab;
+  }
+  PIXVOX_SHARED int64_t stash_bytes() const {
     return warps * strips_per_slab * Features::slab_rows * tile_size * sizeof(__half);
   }
   int64_t shared_bytes() const {
-    return reduction_bytes + (tiles_on_chip ? weight_bytes() + strip_bytes() : 0) +
+    return reduction_bytes + (tiles_on_chip ? weight_bytes() + sample_bytes() : 0) +
            (sums_on_chip ? sum_bytes() : 0);
   }
 
@@ -57,10 +62,12 @@ struct Plan {
   PIXVOX_SHARED int64_t weights_offset() const {
     return losses_offset() + round_up(blocks * sizeof(float), 256);
   }
-  PIXVOX_SHARED int64_t strips_offset(int block) const {
-    return weights_offset() + weight_bytes() + block * strip_bytes();
+  PIXVOX_SHARED int64_t samples_offset(int block) const {
+    return weights_offset() + weight_bytes() + block * sample_bytes();
   }
-  int64_t scratch_bytes() const { return tiles_on_chip ? weights_offset() : strips_offset(blocks); }
+  int64_t scratch_bytes() const {
+    return tiles_on_chip ? weights_offset() : samples_offset(blocks);
+  }
 };
 
 // The strips of all of a block's slabs.
@@ -92,39 +99,49 @@ __device__ HalfStrip through_relu(const FloatStrip& gradient, const HalfStrip& a
   return result;
 }
 
-__device__ FloatStrip load_targets(const MlpBackward& op, const Slab& slab, int strip) {
-  FloatStrip targets = {};
-  slab.for_each_element(strip, op.shape.n_outputs, [&](int tile, int value, int64_t at) {
-    targets.tiles[tile].values[value] = __ldg(op.objective.targets + at);
-  });
-  return targets;
-}
+// The targets of a few columns of this lane's sample.
+struct Targets {
+  static constexpr int count = 4;
+  float values[count];
 
-// The loss's gradient for one strip of outputs, zero in the padding.
-__device__ FloatStrip loss_gradient(const MlpBackward& op, const Slab& slab, int strip,
-                                    FloatStrip outputs, const FloatStrip& targets, float& loss,
-                                    float& largest) {
+  __device__ Targets(const MlpBackward& op, int64_t row, int first_column) {
+    const float* first = op.objective.targets + row * op.shape.n_outputs + first_column;
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      values[i] =
+          row < op.inputs.rows && first_column + i < op.shape.n_outputs ? __ldg(first + i) : 0;
+    }
+  }
+};
+
+// Replaces this lane's outputs with the loss's gradient, and returns its largest magnitude.
+__device__ float apply_loss(const MlpBackward& op, const OutputColumns& outputs, int64_t row,
+                            Targets targets, float& loss) {
   const Activation activation = op.shape.output_activation;
-  if (activation != Activation::none) activate(activation, outputs);
-  FloatStrip gradient = {};
-  slab.for_each_element(strip, op.shape.n_outputs, [&](int tile, int value, int64_t) {
-    const float prediction = outputs.tiles[tile].values[value];
-    const LossTerm term = op.objective.term(prediction, targets.tiles[tile].values[value]);
-    const float slope = term.slope * activation_slope(activation, prediction);
-    gradient.tiles[tile].values[value] = slope;
-    loss += term.value;
+  float largest = 0;
+#pragma unroll 1
+  for (int column = 0; column < op.shape.n_outputs; ++column) {
+    if (column && column % targets.count == 0) targets = Targets(op, row, column);
+    const float prediction = activate(activation, outputs[column]);
+    const LossTerm term = op.objective.term(prediction, targets.values[0]);
+#pragma unroll
+    for (int i = 1; i < targets.count; ++i) targets.values[i - 1] = targets.values[i];
+    const bool in_batch = row < op.inputs.rows;
+    const float slope = in_batch ? term.slope * activation_slope(activation, prediction) : 0;
+    outputs[column] = slope;
+    loss += in_batch ? term.value : 0;
     largest = fmaxf(largest, fabsf(slope));
-  });
-  return gradient;
+  }
+  return largest;
 }
 
 // The exponent that brings the block's largest output gradient to [16, 32). That leaves f16 a
 // factor of 2,000 to grow by through the layers, and it replaces a loss scale.
 __device__ int scale_exponent(float largest, float* reduction, int warps) {
-  largest = gpu::warp_max(largest);
+  largest = gpu::warp_max_magnitude(largest);
   if (gpu::lane() == 0) reduction[threadIdx.x / gpu::warp_size] = largest;
   __syncthreads();
-  for (int warp = 0; warp < warps; ++warp) largest = fmaxf(largest, reduction[warp]);
+  largest = gpu::warp_max_magnitude(reduction[gpu::lane() & (warps - 1)]);
   return lesser(4 - ((__float_as_int(largest) >> 23) - 127), 120);
 }
 
@@ -208,16 +225,17 @@ __global__ void __launch_bounds__(most_warps* gpu::warp_size, OnChip&& N <= 2 ? 
   char* const shared = reinterpret_cast<char*>(reduction) + reduction_bytes;
   char* const scratch = static_cast<char*>(op.scratch);
   const Tiles weights(OnChip ? shared : scratch + plan.weights_offset());
-  const Stash<Tiles> stash{
-      Tiles(OnChip ? shared + plan.weight_bytes() : scratch + plan.strips_offset(blockIdx.x)),
-      plan.strips_per_slab};
+  char* const samples =
+      OnChip ? shared + plan.weight_bytes() : scratch + plan.samples_offset(blockIdx.x);
+  const Stash<Tiles> stash{Tiles(samples), plan.strips_per_slab};
+  const int warp = threadIdx.x / gpu::warp_size, last_matrix = op.shape.n_hidden_layers;
+  const OutputColumns outputs(samples + plan.stash_bytes() + warp * plan.output_bytes_per_slab);
   auto* const block_sums = reinterpret_cast<float4*>(scratch + blockIdx.x * plan.sum_bytes());
   auto* const sums =
       OnChip && plan.sums_on_chip
-          ? reinterpret_cast<float4*>(shared + plan.weight_bytes() + plan.strip_bytes())
+          ? reinterpret_cast<float4*>(shared + plan.weight_bytes() + plan.sample_bytes())
           : block_sums;
 
-  const int warp = threadIdx.x / gpu::warp_size, last_matrix = op.shape.n_hidden_layers;
   const int64_t rows = op.inputs.rows, stride = gridDim.x * plan.warps;
   int64_t index = blockIdx.x * plan.warps + warp;
   Prefetched next(Slab(index, rows), op.inputs);
@@ -232,37 +250,35 @@ __global__ void __launch_bounds__(most_warps* gpu::warp_size, OnChip&& N <= 2 ? 
   float loss = 0;
   for (; (index - warp) * Features::slab_rows < rows; index += stride) {
     const Slab slab(index, rows);
-    const FloatStrip first_targets = load_targets(op, slab, 0);
+    const int64_t row = index * Features::slab_rows + gpu::lane();
+    const Targets first_targets(op, row, 0);
     const auto keep = [&](int strip, const HalfStrip& values) { stash.store(warp, strip, values); };
     const auto last = layers.forward(slab, op.inputs, next, keep);
+
+#pragma unroll 1
+    for (int strip = 0; strip < output_strips; ++strip)
+      outputs.store(strip, layers.output(last, strip));
+    __syncwarp();
+    const int exponent =
+        scale_exponent(apply_loss(op, outputs, row, first_targets, loss), reduction, plan.warps);
+    const float inverse_scale = power_of_two(-exponent);
     next = Prefetched(Slab(index + stride, rows), op.inputs);
 
-    // The scale needs every strip's gradient. Those after the first are computed twice, not kept.
-    float largest = 0, unused = 0;
-    const auto later_gradient = [&](int strip, float& loss_sum) {
-      return loss_gradient(op, slab, strip, layers.output(last, strip),
-                           load_targets(op, slab, strip), loss_sum, largest);
-    };
-    const FloatStrip first_gradient =
-        loss_gradient(op, slab, 0, layers.output(last, 0), first_targets, loss, largest);
-    for (int strip = 1; strip < output_strips; ++strip) later_gradient(strip, loss);
-    const int exponent = scale_exponent(largest, reduction, plan.warps);
-    const float scale = power_of_two(exponent), inverse_scale = power_of_two(-exponent);
-    keep(output_delta, to_half(first_gradient, scale));
-    for (int strip = 1; strip < output_strips; ++strip) {
-      keep(output_delta + strip, to_half(later_gradient(strip, unused), scale));
-    }
-    __syncwarp();
-
     FloatStrip from_output[N] = {};
-    for (int strip = 0; strip < output_strips; ++strip) {
-      const HalfStrip gradient = stash.load(warp, output_delta + strip);
+    const auto add_output = [&](int strip) {
+      const HalfStrip gradient =
+          to_half(outputs.load(strip, op.shape.n_outputs), power_of_two(exponent));
+      keep(output_delta + strip, gradient);
 #pragma unroll
       for (int n = 0; n < N; ++n) {
         multiply_add(from_output[n], gradient,
                      layers.transposed_weight(layers.first_tile(last_matrix) + strip * N + n));
       }
-    }
+    };
+    // On its own, the first strip spares clearing the sums.
+    add_output(0);
+#pragma unroll 1
+    for (int strip = 1; strip < output_strips; ++strip) add_output(strip);
     // The gradient of the sums that, after their ReLU, are strip n of a matrix's input.
     const auto finish = [&](int matrix, int n, const FloatStrip& gradient) {
       const HalfStrip delta =

@@ -5,6 +5,7 @@ namespace {
 
 constexpr int warps = 8;
 constexpr int threads = warps * gpu::warp_size;
+constexpr int output_bytes = warps * OutputColumns::bytes_per_strip;
 
 constexpr int blocks_per_multiprocessor(int hidden_strips) { return hidden_strips > 4 ? 1 : 2; }
 
@@ -19,8 +20,9 @@ template <int N, bool OnChip>
 __global__ void __launch_bounds__(threads, blocks_per_multiprocessor(N))
     infer(const __grid_constant__ MlpForward op) {
   extern __shared__ uint4 shared[];
-  const TilesIn<OnChip> weights(OnChip ? shared : op.scratch);
   const int warp = threadIdx.x / gpu::warp_size;
+  const OutputColumns outputs(shared + warp * OutputColumns::bytes_per_strip / sizeof(uint4));
+  const TilesIn<OnChip> weights(OnChip ? shared + output_bytes / sizeof(uint4) : op.scratch);
   const int64_t rows = op.inputs.rows, stride = gridDim.x * warps;
   int64_t index = warp * gridDim.x + blockIdx.x;
   Prefetched next(Slab(index, rows), op.inputs);
@@ -34,13 +36,15 @@ __global__ void __launch_bounds__(threads, blocks_per_multiprocessor(N))
     const Slab slab(index, rows);
     const auto last = layers.forward(slab, op.inputs, next, [](int, const HalfStrip&) {});
     next = Prefetched(Slab(index + stride, rows), op.inputs);
-    for (int strip = 0; strip * tile_size < op.shape.n_outputs; ++strip) {
-      FloatStrip sums = layers.output(last, strip);
-      if (op.shape.output_activation != Activation::none)
-        activate(op.shape.output_activation, sums);
-      slab.for_each_element(strip, op.shape.n_outputs, [&](int tile, int value, int64_t at) {
-        op.out[at] = sums.tiles[tile].values[value];
-      });
+    const int64_t row = index * Features::slab_rows + gpu::lane();
+    for (int first = 0; first < op.shape.n_outputs; first += tile_size) {
+      outputs.store(0, layers.output(last, first / tile_size));
+      __syncwarp();
+      float* out = op.out + row * op.shape.n_outputs + first;
+      const int columns = row < rows ? lesser(tile_size, op.shape.n_outputs - first) : 0;
+#pragma unroll 1
+      for (int i = 0; i < columns; ++i) out[i] = activate(op.shape.output_activation, outputs[i]);
+      __syncwarp();
     }
   }
 }
@@ -48,7 +52,7 @@ __global__ void __launch_bounds__(threads, blocks_per_multiprocessor(N))
 int64_t weight_bytes(const MlpShape& shape) { return shape.n_params() * sizeof(__half); }
 
 bool fits_on_chip(const MlpShape& shape, Gpu gpu) {
-  return weight_bytes(shape) <= gpu.properties.shared_memory_per_block;
+  return output_bytes + weight_bytes(shape) <= gpu.properties.shared_memory_per_block;
 }
 
 }  // namespace
@@ -69,10 +73,11 @@ void run(const MlpForward& op, Gpu gpu) {
         lesser<int64_t>(divide_up(op.inputs.rows, 4 * Features::slab_rows),
                         blocks_per_multiprocessor(N) * gpu.properties.multiprocessors);
     if (fits_on_chip(op.shape, gpu)) {
-      gpu::launch_kernel(infer<N, true>, {blocks, threads, weight_bytes(op.shape)}, gpu, op);
+      gpu::launch_kernel(infer<N, true>, {blocks, threads, output_bytes + weight_bytes(op.shape)},
+                         gpu, op);
     } else {
       stage_weights_in_memory(op.shape, op.weights, op.scratch, gpu);
-      gpu::launch_kernel(infer<N, false>, {blocks, threads}, gpu, op);
+      gpu::launch_kernel(infer<N, false>, {blocks, threads, output_bytes}, gpu, op);
     }
   });
 }

@@ -120,7 +120,7 @@ cdef class Array:
         """Return the values as a NumPy array: a view on the host, a copy from a GPU."""
         if cpp.info(self.native.view.dtype).buffer_format == NULL:
             raise ArgumentTypeError(f"the array is {self.dtype}, which NumPy does not have")
-        return numpy.asarray(memoryview(self.copy("cpu") if self.native.device().is_gpu() else self))
+        return numpy.asarray(memoryview(asarray(self, "cpu")))
 
     def __array__(self, dtype=None, copy=None):
         if self.native.device().is_gpu():

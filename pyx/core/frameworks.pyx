@@ -86,7 +86,7 @@ cdef Array import_array(source, str name):
         return source
     if is_from(source, "torch", "Tensor"):
         if source.requires_grad:
-            raise ArgumentError(f"{name} requires a gradient, which this call would lose; detach it")
+            raise ArgumentError(f"{name} requires a gradient, which would be lost; detach it")
         # DLPack has no word for a lazily negated tensor.
         source = source.resolve_neg()
     elif is_from(source, "numpy.ma", "MaskedArray"):

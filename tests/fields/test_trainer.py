@@ -208,7 +208,7 @@ def test_a_forked_child_trains_on_the_cpu():
         """
 import os, numpy as np
 from pixvox.fields import *
-field = Field(2, 3, encoding=HashGrid(log2_hashmap_size=10), network=MLP(n_neurons=16), device="cpu")
+field = Field(2, 3, encoding=HashGrid(n_levels=4), network=MLP(n_neurons=16), device="cpu")
 trainer, x = Trainer(field), np.ones((5000, 5), "f")
 trainer.step(x[:, :2], x[:, 2:])
 if os.fork() == 0:

@@ -28,7 +28,6 @@ struct AdamOptions {
 struct AdamClock {
   float learning_rate;
   uint32_t steps;
-  uint32_t finished_blocks;  // tells the last block of a step that it may count the step
 };
 
 // Applies the gradient and clears it. Arrays are 16-byte aligned.
@@ -77,10 +76,10 @@ class AdamRule {
     const float v = options_.beta2 * second_moment + (1 - options_.beta2) * g * g;
     const uint32_t count = lesser<uint32_t>(step_count + 1, INT32_MAX);
     const float k = static_cast<float>(static_cast<int32_t>(count));
-    const float rate =
-        rate_ * sqrtf(-expm1_of_negative(k * log_beta2_)) / -expm1_of_negative(k * log_beta1_);
+    const float rate = quick_divide(rate_ * quick_sqrt(-expm1_of_negative(k * log_beta2_)),
+                                    -expm1_of_negative(k * log_beta1_));
     const float effective_rate =
-        clamp(rate / (sqrtf(v) + options_.epsilon), least_rate_, greatest_rate_);
+        clamp(quick_divide(rate, quick_sqrt(v) + options_.epsilon), least_rate_, greatest_rate_);
     const float decayed = (1 - rate * options_.relative_decay) * weight -
                           copysignf(rate * options_.absolute_decay, weight);
     const float moved = clamp(decayed - effective_rate * m, -weight_limit_, weight_limit_);

@@ -86,7 +86,7 @@ struct GridCell {
     return hash & (level.size - 1);
   }
 
-  // May lie beyond the level: see `wrap`.
+  // Wraps once, which is all that the unit cube needs. Beyond that, see `wrap`.
   PIXVOX_SHARED uint32_t linear_index(const GridLevel& level, int corner) const {
     uint32_t first = 0, step = 0, stride = 1;
     PIXVOX_UNROLL
@@ -95,7 +95,7 @@ struct GridCell {
       step += (corner >> d & 1) * stride;
       stride *= level.resolution;
     }
-    return first + step;
+    return lesser(first + step, first + step - level.size);
   }
 
   // Keeps every access in the level, whatever the position was.

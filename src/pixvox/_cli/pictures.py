@@ -28,7 +28,7 @@ def _decode(path: str) -> NDArray[np.float32]:
     pixels = np.asarray(picture.convert("RGBA" if picture.has_transparency_data else "RGB"))
     if pixels[..., 3:].min(initial=255) == 255:
         pixels = pixels[..., :3]
-    return np.divide(pixels, np.float32(255), order="C")
+    return pixels.astype(np.float32) / np.float32(255)
 
 
 def read_picture(path: str) -> NDArray[np.float32]:
