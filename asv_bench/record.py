@@ -79,11 +79,14 @@ def main() -> None:
         config |= {"repo": ".", "benchmark_dir": str(HERE / "benchmarks")}
         (folder / "asv.conf.json").write_text(json.dumps(config))
         machine = describe_machine()
+        # asv drops PYTHONPATH, and passes this on in its place.
+        environment = os.environ | {"ASV_PYTHONPATH": os.environ.get("PYTHONPATH", "")}
         for arguments in (
             ["machine", *(f"--{key}={value}" for key, value in machine.items())],
             ["run", "--python=same", f"--set-commit-hash={commit}", "-e", "-m", machine["machine"]],
         ):
-            subprocess.run([sys.executable, "-m", "asv", *arguments], cwd=folder, check=True)
+            command = [sys.executable, "-m", "asv", *arguments]
+            subprocess.run(command, cwd=folder, env=environment, check=True)
         file_results(folder / "results")
 
 
