@@ -45,22 +45,25 @@ def installed_toolkit() -> Path | None:
     return Path(here[1]).parent
 
 
+def package_folder(package: str, folder: str) -> Path | None:
+    spec = importlib.util.find_spec(package)
+    roots = (spec and spec.submodule_search_locations) or []
+    return next((Path(root, folder) for root in roots if Path(root, folder).exists()), None)
+
+
+def find_toolkit() -> Path | None:
+    from_pypi = package_folder("nvidia", "cu13/bin/nvcc")
+    return installed_toolkit() or (from_pypi and from_pypi.parents[1])
+
+
 def toolkit_requirements() -> list[str]:
-    return [] if installed_toolkit() else [PYPI_TOOLKIT]
+    return [] if find_toolkit() else [PYPI_TOOLKIT]
 
 
 def build_requirements() -> list[str]:
     """Return all that the build needs from PyPI, for a build without pip's isolation."""
     project = tomllib.loads(Path("pyproject.toml").read_text())
     return [*project["build-system"]["requires"], *toolkit_requirements()]
-
-
-def package_folder(package: str, folder: str) -> Path:
-    spec = importlib.util.find_spec(package)
-    for root in (spec and spec.submodule_search_locations) or []:
-        if Path(root, folder).exists():
-            return Path(root, folder)
-    raise SystemExit(f"the build needs {package}/{folder}; build with pip or make, which fetch it")
 
 
 def architecture_flags() -> list[str]:
@@ -82,7 +85,9 @@ def command(*words: object) -> str:
 
 
 def ninja_file(folder: Path) -> str:
-    toolkit = installed_toolkit() or package_folder("nvidia", "cu13/bin/nvcc").parents[1]
+    toolkit, dlpack = find_toolkit(), package_folder("tvm_ffi", "include")
+    if toolkit is None or dlpack is None:
+        raise SystemExit("the build needs nvcc and dlpack.h; build with pip or make, which fetch them")
     cxx = shlex.split(os.environ.get("CXX", "c++"))
     common = ["-std=c++20", "-Iinclude"]
     host = [*cxx, *common, *CXX_FLAGS, "-isystem", toolkit / "include"]
@@ -90,7 +95,7 @@ def ninja_file(folder: Path) -> str:
     binding = [
         *("-O1", "-DPy_LIMITED_API=0x030B0000", "-Ipyx"),
         *("-isystem", sysconfig.get_path("include")),
-        *("-isystem", package_folder("tvm_ffi", "include")),  # for dlpack.h alone
+        *("-isystem", dlpack),
     ]
     nvcc = [
         *(toolkit / "bin/nvcc", *common, "-O3", "--extended-lambda", "--expt-relaxed-constexpr"),

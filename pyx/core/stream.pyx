@@ -46,7 +46,9 @@ cdef class Stream:
     cdef cpp.Stream native
 
     def __init__(self, device="cuda"):
-        self.native = cpp.Stream.create(parse_gpu(device))
+        cdef cpp.Device gpu = parse_gpu(device)
+        with nogil:
+            self.native = cpp.Stream.create(gpu)
 
     @staticmethod
     def borrow(stream, device="cuda"):
