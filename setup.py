@@ -87,7 +87,9 @@ def command(*words: object) -> str:
 def ninja_file(folder: Path) -> str:
     toolkit, dlpack = find_toolkit(), package_folder("tvm_ffi", "include")
     if toolkit is None or dlpack is None:
-        raise SystemExit("the build needs nvcc and dlpack.h; build with pip or make, which fetch them")
+        raise SystemExit(
+            "the build needs nvcc and dlpack.h; build with pip or make, which fetch them"
+        )
     cxx = shlex.split(os.environ.get("CXX", "c++"))
     common = ["-std=c++20", "-Iinclude"]
     host = [*cxx, *common, *CXX_FLAGS, "-isystem", toolkit / "include"]

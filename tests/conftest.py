@@ -36,6 +36,13 @@ def device(request):
     return "cpu" if request.param == "cpu" else request.getfixturevalue("cuda")
 
 
+@pytest.fixture(params=["cpu-float32", "cuda-float32", "cuda-float16"])
+def backend(request):
+    """A device, and a dtype that encodings compute in there."""
+    device, dtype = request.param.split("-")
+    return device if device == "cpu" else request.getfixturevalue("cuda"), np.dtype(dtype)
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(2026)

@@ -1,78 +1,31 @@
 """The fields' formulas in float64 PyTorch. Gradients come from autograd."""
 
-import itertools
 import math
 
 import numpy as np
 import torch
 
-from pixvox.fields import DenseGrid, HashGrid, Identity, RelativeL2
+from oracle_encodings import encode, n_params, up, width
 
 F32 = np.float32
-PRIMES = (1, 2654435761, 805459861)
 ACTIVATIONS = {
     "None": lambda x: x,
     "ReLU": torch.relu,
+    "LeakyReLU": torch.nn.functional.leaky_relu,
     "Exponential": torch.exp,
     "Sigmoid": torch.sigmoid,
+    "Tanh": torch.tanh,
+    "Softplus": lambda x: torch.nn.functional.softplus(x, beta=10),
+    "Squareplus": lambda x: (10 * x + (100 * x * x + 4).sqrt()) / 20,
+    "Sine": torch.sin,
+    "SiLU": torch.nn.functional.silu,
 }
 
 
-def up(count, multiple):
-    return -(-count // multiple) * multiple
-
-
-def grid_levels(grid, n_dims):
-    """Yield each level's scale, resolution, size, and whether it is hashed."""
-    for level in range(grid.n_levels):
-        exponent = F32(level) * F32(math.log2(F32(grid.per_level_scale)))
-        scale = F32(2.0 ** float(exponent)) * F32(grid.base_resolution) - F32(1)
-        resolution = math.ceil(scale) + 1
-        size = up(min(resolution**n_dims, 2**31 - 1), 8)
-        if isinstance(grid, HashGrid):
-            size = min(size, 2**grid.log2_hashmap_size)
-        elif not isinstance(grid, DenseGrid):
-            size = min(size, grid.base_resolution**n_dims)
-        yield (
-            float(scale),
-            resolution,
-            size,
-            isinstance(grid, HashGrid) and size < resolution**n_dims,
-        )
-
-
-def encode(encoding, x, params):
-    if isinstance(encoding, Identity):
-        return encoding.scale * x + encoding.offset
-    n_dims = x.shape[1]
-    table = params.reshape(-1, encoding.n_features_per_level)
-    columns, offset = [], 0
-    for scale, resolution, size, hashed in grid_levels(encoding, n_dims):
-        exact = scale * x + 0.5
-        # The position is defined to be rounded to float32; its derivative is not.
-        position = exact + (exact.float().double() - exact).detach()
-        cell = position.detach().floor()
-        fraction, total = position - cell, 0
-        for corner in itertools.product((0, 1), repeat=n_dims):
-            vertex = (cell.numpy().astype(np.int64) + corner).astype(np.uint32)
-            if hashed:
-                index = np.bitwise_xor.reduce(vertex * np.uint32(PRIMES[:n_dims]), axis=1)
-            else:
-                strides = np.uint32([resolution**axis % 2**32 for axis in range(n_dims)])
-                index = (vertex * strides).sum(axis=1, dtype=np.uint32)
-            weight = torch.where(torch.tensor(corner) == 1, fraction, 1 - fraction).prod(dim=1)
-            total = total + weight[:, None] * table[offset + index.astype(np.int64) % size]
-        columns.append(total)
-        offset += size
-    assert offset == len(table)
-    return torch.cat(columns, dim=1)
-
-
 def matrix_shapes(field):
-    encoding, network = field.encoding, field.network
-    is_grid = not isinstance(encoding, Identity)
-    width = encoding.n_levels * encoding.n_features_per_level if is_grid else field.n_input_dims
-    sizes = [up(width, 16), *[network.n_neurons] * network.n_hidden_layers]
+    network = field.network
+    sizes = [up(width(field.encoding, field.n_input_dims), 16)]
+    sizes += [network.n_neurons] * network.n_hidden_layers
     return list(zip([*sizes[1:], up(field.n_output_dims, 16)], sizes, strict=True))
 
 
@@ -83,19 +36,18 @@ def n_matrix_params(field):
 def predict(field, x, params):
     """Return the field's values, and how near each sample comes to a kink of a ReLU."""
     shapes = matrix_shapes(field)
-    *matrices, rest = params.split(
-        [r * c for r, c in shapes] + [len(params) - n_matrix_params(field)]
-    )
-    layer = encode(field.encoding, x, rest)
-    padding = float(isinstance(field.encoding, Identity))
-    layer = torch.nn.functional.pad(layer, (0, shapes[0][1] - layer.shape[1]), value=padding)
+    sizes = [rows * columns for rows, columns in shapes]
+    *matrices, rest = params.split([*sizes, n_params(field.encoding, field.n_input_dims)])
+    layer = encode(field.encoding, x, rest, shapes[0][1])
     margin = torch.full((len(x),), math.inf, dtype=torch.float64)
     for index, (matrix, shape) in enumerate(zip(matrices, shapes, strict=True)):
         layer = layer @ matrix.reshape(shape).T
-        name = "ReLU" if index < len(shapes) - 1 else field.network.output_activation
+        name = (
+            field.network.activation if index < len(shapes) - 1 else field.network.output_activation
+        )
         if index == len(shapes) - 1:
             layer = layer[:, : field.n_output_dims]
-        if name == "ReLU":
+        if name in ("ReLU", "LeakyReLU"):
             size = layer.detach().square().mean(dim=1).sqrt().clamp(min=1e-30)
             margin = torch.minimum(margin, layer.detach().abs().amin(dim=1) / size)
         layer = ACTIVATIONS[name](layer)
@@ -116,13 +68,31 @@ def differentiate(function, x, params, output_gradient):
     return y.detach().numpy(), *(gradient.numpy() for gradient in gradients)
 
 
-def loss_and_gradient(field, loss, x, targets, params):
+def loss_terms(name, p, t, pdf):
+    fixed = p.detach()
+    if name == "RelativeL2Luminance":
+        rgb = fixed[:, :3] + (fixed[:, 3:6] if p.shape[1] >= 6 else 0)
+        fixed = rgb @ torch.tensor([[0.299], [0.587], [0.114]]).double()
+    return {
+        "L2": lambda: (p - t) ** 2,
+        "RelativeL2": lambda: (p - t) ** 2 / (fixed**2 + 0.01),
+        "RelativeL2Luminance": lambda: (p - t) ** 2 / (fixed**2 + 0.01),
+        "L1": lambda: (p - t).abs(),
+        "RelativeL1": lambda: (p - t).abs() / (fixed.abs() + 0.01),
+        "Mape": lambda: (p - t).abs() / (t.abs() + 0.01),
+        "Smape": lambda: (p - t).abs() / ((fixed.abs() + t.abs()) / 2 + 0.01),
+        "CrossEntropy": lambda: -t * p.log(),
+        "Variance": lambda: t**2 * (1 / p - 1 / pdf),
+    }[name]() / pdf
+
+
+def loss_and_gradient(field, loss, x, targets, params, pdf=1.0):
     params = leaf(params)
     y, _ = predict(field, leaf(x), params)
-    terms = (y - torch.tensor(targets)).square()
-    if isinstance(loss, RelativeL2):
-        terms = terms / (y.detach().square() + 0.01)
-    return terms.mean().item(), torch.autograd.grad(terms.mean(), params)[0].numpy()
+    mean = loss_terms(
+        loss.otype, y, torch.tensor(targets).double(), torch.tensor(pdf).double()
+    ).mean()
+    return mean.item(), torch.autograd.grad(mean, params)[0].numpy()
 
 
 def away_from_kinks(field, params, rng, n):

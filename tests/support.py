@@ -3,8 +3,10 @@ import sys
 
 import numpy as np
 
+import oracle
 import pixvox as pv
 from pixvox.fields import MLP, Field, HashGrid
+from pixvox.fields._native import encoding_module
 
 SMALL_GRID = HashGrid(n_levels=6, log2_hashmap_size=9, base_resolution=4, per_level_scale=1.7)
 SMALL_MLP = MLP(n_neurons=32, n_hidden_layers=2)
@@ -58,3 +60,43 @@ def keep_gpu_busy():
     ballast = pv.zeros((1 << 12, 1 << 14), device="cuda")
     for _ in range(40):
         pv._core.scale(ballast, 2.0)
+
+
+def lively_field(device, rng, n_input_dims, n_output_dims, encoding, network):
+    """Return a field whose activations are near 1 in every layer, and its parameters."""
+    field = Field(n_input_dims, n_output_dims, encoding=encoding, network=network, device=device)
+    params = rng.normal(size=field.n_params)
+    spreads = [np.full(r * c, (2 / c) ** 0.5) for r, c in oracle.matrix_shapes(field)]
+    params[: oracle.n_matrix_params(field)] *= np.concatenate(spreads)
+    params = half_exact(params)
+    field.set_params(params)
+    return field, params
+
+
+def check_field_against_oracle(device, rng, field, params, n, magnitude=1.0):
+    x = oracle.away_from_kinks(field, params, rng, n)
+    g = (magnitude * rng.normal(size=(n, field.n_output_dims))).astype(np.float32)
+
+    y = field(on(device, x), out=poisoned(device, g.shape))
+    gradients = field.backward(on(device, x), on(device, g))
+
+    want = oracle.differentiate(lambda x, p: oracle.predict(field, x, p)[0], x, params, g)
+    split, tolerance = oracle.n_matrix_params(field), network_tolerance(device)
+    assert_close(y, want[0], tolerance)
+    assert_close(gradients.params.numpy()[:split], want[1][:split], tolerance)
+    assert_close(gradients.params.numpy()[split:], want[1][split:], tolerance)
+    assert_close(gradients.inputs, want[2], tolerance)
+
+
+def run_encoding(backend, encoding, x, params, g):
+    device, dtype = backend
+    module = encoding_module(x.shape[1], encoding)
+    y = module.inference(on(device, x), on(device, params, dtype), poisoned(device, g.shape))
+    gradients = module.backward(on(device, x), on(device, params, dtype), on(device, g))
+    return [array.numpy() for array in (y, *gradients)]
+
+
+def random_case(rng, encoding, x):
+    module = encoding_module(x.shape[1], encoding)
+    params = half_exact(rng.normal(size=module.n_params))
+    return params, half_exact(rng.normal(size=(len(x), module.n_output_dims)))

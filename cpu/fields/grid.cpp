@@ -117,19 +117,4 @@ void run(const GridBackward& op, Cpu) {
   });
 }
 
-void run(const GridInputGradient& op, Cpu) {
-  with_grid_shape(op.layout, [&](auto dims, auto features) {
-    cpu::for_each_run(op.gradient.rows, task_rows / 8, [&](int64_t begin, int64_t end) {
-      std::fill(op.out + begin * dims, op.out + end * dims, 0.f);
-      for (const GridLevel& level : op.layout.levels) {
-        for (int64_t row = begin; row < end; ++row) {
-          add_input_gradient<dims, features>(level, op.positions + row * dims,
-                                             static_cast<const float*>(op.table), op.gradient, row,
-                                             op.out + row * dims);
-        }
-      }
-    });
-  });
-}
-
 }  // namespace pixvox::fields

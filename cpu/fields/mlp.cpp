@@ -22,7 +22,7 @@ int64_t worker_count(const Features& inputs) {
 struct ScratchLayout {
   explicit ScratchLayout(const MlpShape& shape)
       : n_params(shape.n_params()),
-        tile_floats(tile_rows * (shape.n_inputs + shape.n_hidden_layers * shape.n_neurons +
+        tile_floats(tile_rows * (shape.n_inputs + 2 * shape.n_hidden_layers * shape.n_neurons +
                                  shape.padded_outputs())) {}
 
   int64_t bytes(int64_t workers) const { return tile(workers) * sizeof(float); }
@@ -45,7 +45,8 @@ void transpose_weights(const MlpShape& shape, const float* weights, float* trans
 }
 
 // Layer m holds the input of matrix m, a row for each sample; the last layer holds the output.
-// The backward pass replaces each layer with its gradient.
+// The backward pass replaces each layer with its gradient. After the layers come the hidden
+// activation's slopes, which ReLU does without.
 template <int Lanes>
 class Tile {
  public:
@@ -62,25 +63,27 @@ class Tile {
     for (int matrix = 0; matrix <= shape_.n_hidden_layers; ++matrix) {
       const int depth = shape_.columns(matrix), width = shape_.rows(matrix);
       const bool hidden = matrix < shape_.n_hidden_layers;
-      const Vector floor = Vector{} + (hidden ? 0 : -INFINITY);
+      const Vector floor = Vector{} + (hidden && is_relu() ? 0 : -INFINITY);
       float* const out = layer(matrix + 1);
       cpu::multiply<Lanes>({layer(matrix), depth, 1}, transposed_weights + shape_.offset(matrix),
                            width, rows_, depth, hidden ? width : round_up(shape_.n_outputs, Lanes),
                            [=](int row, int column, const Vector& sum) {
                              at(out + row * width + column) = sum < floor ? floor : sum;
                            });
+      for (int i = 0; hidden && !is_relu() && i < rows_ * width; ++i) {
+        const Dual activated = activate(shape_.activation, out[i]);
+        out[i] = activated.value;
+        slopes(matrix + 1)[i] = activated.slope;
+      }
     }
   }
 
-  // visit(index in a row-major array of all outputs, output before its activation)
+  // visit(index of the sample's first output in a row-major array, its outputs before activation)
   template <class Visit>
-  void for_each_output(Visit&& visit) {
-    float* const outputs = layer(shape_.n_hidden_layers + 1);
+  void for_each_sample(Visit&& visit) {
     for (int row = 0; row < rows_; ++row) {
-      for (int column = 0; column < shape_.n_outputs; ++column) {
-        visit((first_row_ + row) * shape_.n_outputs + column,
-              outputs[row * shape_.padded_outputs() + column]);
-      }
+      visit((first_row_ + row) * shape_.n_outputs,
+            layer(shape_.n_hidden_layers + 1) + row * shape_.padded_outputs());
     }
   }
 
@@ -95,13 +98,14 @@ class Tile {
                            [=](int row, int column, const Vector& sum) {
                              at(gradient + row * width + column) += sum;
                            });
-      // Only the inputs had no ReLU.
-      const Vector floor = Vector{} + (matrix ? 0 : -INFINITY);
+      // Nothing compares as less than or equal to NaN.
+      const Vector floor = Vector{} + (matrix && is_relu() ? 0 : NAN);
       cpu::multiply<Lanes>({delta, stride, 1}, weights + shape_.offset(matrix), width, rows_,
                            neurons, width, [=](int row, int column, const Vector& sum) {
                              Vector& value = at(below + row * width + column);
                              value = value <= floor ? Vector{} : sum;
                            });
+      for (int i = 0; matrix && !is_relu() && i < rows_ * width; ++i) below[i] *= slopes(matrix)[i];
     }
     for_each_pair(inputs, [](float* in_tile, float* in_features) {
       __builtin_memcpy(in_features, in_tile, 2 * sizeof(float));
@@ -112,6 +116,12 @@ class Tile {
   using Vector = cpu::Vector<Lanes>;
 
   static Vector& at(float* address) { return *reinterpret_cast<Vector*>(address); }
+
+  bool is_relu() const { return shape_.activation == Activation::relu; }
+
+  float* slopes(int index) const {
+    return layer(index + shape_.n_hidden_layers) + tile_rows * shape_.padded_outputs();
+  }
 
   float* layer(int index) const {
     return memory_ + (index ? tile_rows * (shape_.n_inputs + (index - 1) * shape_.n_neurons) : 0);
@@ -164,8 +174,9 @@ int64_t scratch_bytes(const MlpBackward& op, Cpu) {
 
 void run(const MlpForward& op, Cpu) {
   for_each_tile(op, [&](int64_t, auto& tile) {
-    tile.for_each_output([&](int64_t index, float value) {
-      op.out[index] = activate(op.shape.output_activation, value);
+    tile.for_each_sample([&](int64_t first, const float* outputs) {
+      for (int i = 0; i < op.shape.n_outputs; ++i)
+        op.out[first + i] = activate(op.shape.output_activation, outputs[i]).value;
     });
   });
 }
@@ -181,11 +192,17 @@ void run(const MlpBackward& op, Cpu) {
 
   for_each_tile(op, [&](int64_t worker, auto& tile) {
     float loss = 0;
-    tile.for_each_output([&](int64_t index, float& value) {
-      const float prediction = activate(op.shape.output_activation, value);
-      const LossTerm term = op.objective.term(prediction, op.objective.targets[index]);
-      loss += term.value;
-      value = term.slope * activation_slope(op.shape.output_activation, prediction);
+    tile.for_each_sample([&](int64_t first, float* outputs) {
+      const auto predict = [&](int i) { return activate(op.shape.output_activation, outputs[i]); };
+      const float luminance =
+          op.objective.luminance(op.shape.n_outputs, [&](int i) { return predict(i).value; });
+      for (int i = 0; i < op.shape.n_outputs; ++i) {
+        const Dual prediction = predict(i);
+        const Dual term = op.objective.term(prediction.value, op.objective.targets[first + i],
+                                            luminance, first + i);
+        loss += term.value;
+        outputs[i] = term.slope * prediction.slope;
+      }
     });
     losses[worker] += loss;
     tile.backward(op.inputs, static_cast<const float*>(op.weights),

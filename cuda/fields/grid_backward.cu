@@ -99,10 +99,11 @@ template <class T>
 class SliceColumn {
  public:
   __device__ SliceColumn(const Features& gradient, int column, const RowSlice& slice)
-      : pairs_(gradient.column<T>(column & ~1) + 2 * slice.begin),
+      : side_((gradient.first_column + column) & 1),
+        pairs_(gradient.column<T>(column - side_) + 2 * slice.begin),
         scales_(gradient.slab_scales ? gradient.slab_scales + slice.begin / Features::slab_rows
                                      : nullptr),
-        side_(column & 1),
+
         rows_(slice.rows) {}
 
   __device__ float operator[](int row) const {
@@ -139,9 +140,10 @@ class SliceColumn {
     return scales_ ? scales_[row / Features::slab_rows] : 1;
   }
 
+  int side_;
   const T* pairs_;
   const float* scales_;
-  int side_, rows_;
+  int rows_;
 };
 
 // A block sums one feature of part blockIdx.y over a slice of the samples in shared memory, then

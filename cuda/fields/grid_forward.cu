@@ -78,9 +78,9 @@ void run(const GridForward& op, Gpu gpu) {
   int64_t shared_bytes = 0;
   for (const GridLevel& level : op.layout.levels) {
     const int64_t bytes = level.size * entry_bytes;
+    const int64_t address = reinterpret_cast<int64_t>(op.table) + level.offset * entry_bytes;
     const bool fits = bytes <= gpu.properties.shared_memory_per_block &&
-                      (bytes | level.offset * entry_bytes) % sizeof(uint4) == 0 &&
-                      op.out.rows >= least_rows_on_chip;
+                      (bytes | address) % sizeof(uint4) == 0 && op.out.rows >= least_rows_on_chip;
     (fits ? on_chip : in_memory).push_back(level);
     if (fits) shared_bytes = greater(shared_bytes, bytes);
   }

@@ -53,6 +53,29 @@ __device__ inline HalfStrip relu_to_half(const FloatStrip& sums) {
   return result;
 }
 
+struct ActivatedStrip {
+  HalfStrip values;
+  HalfStrip slopes;
+};
+
+// Any hidden activation but ReLU. One copy serves all the unrolled layers.
+static __device__ __noinline__ ActivatedStrip activate(Activation activation, FloatStrip strip) {
+  FloatStrip slopes;
+  const auto apply_if = [&]<Activation Kind>() {
+    if (activation != Kind) return;
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      const Dual result = activate(Kind, strip.tiles[i / 8].values[i % 8]);
+      strip.tiles[i / 8].values[i % 8] = result.value;
+      slopes.tiles[i / 8].values[i % 8] = result.slope;
+    }
+  };
+  [&]<int... Kinds>(std::integer_sequence<int, Kinds...>) {
+    (apply_if.template operator()<Activation{Kinds}>(), ...);
+  }(std::make_integer_sequence<int, static_cast<int>(Activation::silu) + 1>{});
+  return {to_half(strip), to_half(slopes)};
+}
+
 // A warp's 32 samples. The order of a tile's rows is free, and is chosen so that each lane has four
 // consecutive samples: one 16-byte access to a pair of feature columns.
 class Slab {
@@ -195,7 +218,7 @@ __device__ void stage_weights(const MlpShape& shape, const void* weights, Tiles 
 void stage_weights_in_memory(const MlpShape& shape, const void* weights, void* tiles, Gpu gpu);
 
 // N is the number of strips in a hidden layer.
-template <int N, class Tiles>
+template <int N, bool Relu, class Tiles>
 class Layers {
  public:
   struct Hidden {
@@ -205,10 +228,12 @@ class Layers {
   __device__ Layers(const MlpShape& shape, Tiles weights)
       : weights_(weights),
         input_strips_(shape.n_inputs / tile_size),
-        n_hidden_(shape.n_hidden_layers) {}
+        n_hidden_(shape.n_hidden_layers),
+        activation_(shape.activation) {}
 
   // Returns the last hidden layer. keep(index, strip) sees every strip that feeds a matrix,
-  // numbered from the input's first.
+  // numbered from the input's first. Unless the activation is ReLU, it also sees the slopes of each
+  // hidden strip, under the number of that strip's gradient.
   template <class Keep>
   __device__ Hidden forward(const Slab& slab, const Features& inputs, const Prefetched& prefetched,
                             Keep&& keep) const {
@@ -225,16 +250,25 @@ class Layers {
     }
     for (int k = prefetched.n_strips; k < input_strips_; ++k) add_input(k, slab.load(inputs, k));
 
+    const auto activated = [&](int matrix, int n, const FloatStrip& strip) {
+      if constexpr (Relu) {
+        return relu_to_half(strip);
+      } else {
+        const ActivatedStrip result = activate(activation_, strip);
+        keep(first_gradient_strip(matrix) + n, result.slopes);
+        return result.values;
+      }
+    };
     Hidden hidden;
 #pragma unroll
-    for (int n = 0; n < N; ++n) hidden.strips[n] = relu_to_half(sums[n]);
+    for (int n = 0; n < N; ++n) hidden.strips[n] = activated(0, n, sums[n]);
     for (int matrix = 1;; ++matrix) {
 #pragma unroll
       for (int n = 0; n < N; ++n) keep(first_strip_into(matrix) + n, hidden.strips[n]);
       if (matrix == n_hidden_) return hidden;
       Hidden next;
 #pragma unroll
-      for (int n = 0; n < N; ++n) next.strips[n] = relu_to_half(product(hidden, matrix, n));
+      for (int n = 0; n < N; ++n) next.strips[n] = activated(matrix, n, product(hidden, matrix, n));
       hidden = next;
     }
   }
@@ -262,6 +296,10 @@ class Layers {
   __device__ int first_strip_into(int matrix) const {
     return matrix ? input_strips_ + (matrix - 1) * N : 0;
   }
+  // The gradients of the matrices' outputs are numbered after all their inputs.
+  __device__ int first_gradient_strip(int matrix) const {
+    return first_strip_into(n_hidden_ + 1) + matrix * N;
+  }
   __device__ int first_tile(int matrix) const { return N * first_strip_into(matrix); }
 
  private:
@@ -280,6 +318,7 @@ class Layers {
   Tiles weights_;
   int input_strips_;
   int n_hidden_;
+  Activation activation_;
 };
 
 template <bool OnChip>

@@ -16,7 +16,7 @@ __global__ void stage_weights_kernel(const MlpShape shape, const void* weights, 
 
 // Blocks stay resident with the weights, and each warp works through slabs on its own.
 // Floor: 2 operations a weight and sample on tensor cores, and one read of the features.
-template <int N, bool OnChip>
+template <int N, bool Relu, bool OnChip>
 __global__ void __launch_bounds__(threads, blocks_per_multiprocessor(N))
     infer(const __grid_constant__ MlpForward op) {
   extern __shared__ uint4 shared[];
@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(threads, blocks_per_multiprocessor(N))
     __syncthreads();
   }
 
-  const Layers<N, TilesIn<OnChip>> layers(op.shape, weights);
+  const Layers<N, Relu, TilesIn<OnChip>> layers(op.shape, weights);
   for (; index * Features::slab_rows < rows; index += stride) {
     const Slab slab(index, rows);
     const auto last = layers.forward(slab, op.inputs, next, [](int, const HalfStrip&) {});
@@ -43,7 +43,8 @@ __global__ void __launch_bounds__(threads, blocks_per_multiprocessor(N))
       float* out = op.out + row * op.shape.n_outputs + first;
       const int columns = row < rows ? lesser(tile_size, op.shape.n_outputs - first) : 0;
 #pragma unroll 1
-      for (int i = 0; i < columns; ++i) out[i] = activate(op.shape.output_activation, outputs[i]);
+      for (int i = 0; i < columns; ++i)
+        out[i] = activate(op.shape.output_activation, outputs[i]).value;
       __syncwarp();
     }
   }
@@ -69,15 +70,17 @@ int64_t scratch_bytes(const MlpForward& op, Gpu gpu) {
 void run(const MlpForward& op, Gpu gpu) {
   with_hidden_tiles(op.shape, [&](auto strips) {
     constexpr int N = strips;
+    const bool relu = op.shape.activation == Activation::relu;
     const unsigned blocks =
         lesser<int64_t>(divide_up(op.inputs.rows, 4 * Features::slab_rows),
                         blocks_per_multiprocessor(N) * gpu.properties.multiprocessors);
     if (fits_on_chip(op.shape, gpu)) {
-      gpu::launch_kernel(infer<N, true>, {blocks, threads, output_bytes + weight_bytes(op.shape)},
-                         gpu, op);
+      gpu::launch_kernel(relu ? infer<N, true, true> : infer<N, false, true>,
+                         {blocks, threads, output_bytes + weight_bytes(op.shape)}, gpu, op);
     } else {
       stage_weights_in_memory(op.shape, op.weights, op.scratch, gpu);
-      gpu::launch_kernel(infer<N, false>, {blocks, threads, output_bytes}, gpu, op);
+      gpu::launch_kernel(relu ? infer<N, true, false> : infer<N, false, false>,
+                         {blocks, threads, output_bytes}, gpu, op);
     }
   });
 }

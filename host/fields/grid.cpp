@@ -1,6 +1,8 @@
 #include "pixvox/fields/grid.h"
 
+#include "pixvox/core/matrix.h"
 #include "pixvox/fields/encoding.h"
+#include "pixvox/fields/grid_general.h"
 #include "pixvox/fields/initialize.h"
 
 namespace pixvox::fields {
@@ -20,7 +22,7 @@ class Grid final : public Encoding {
 
   int n_inputs() const override { return layout_.n_dims; }
   int width() const override { return layout_.levels.size() * layout_.n_features; }
-  float padding_value() const override { return 0; }
+  int alignment() const override { return layout_.n_features; }
   int64_t n_params() const override { return layout_.n_entries * layout_.n_features; }
 
   void initialize(Pcg32& generator, float* params, const Stream& stream) const override {
@@ -28,31 +30,49 @@ class Grid final : public Encoding {
     generator.skip(n_params());
   }
 
-  void forward(const float* inputs, const void* params, const Features& out,
-               const Stream& stream) const override {
-    launch(GridForward{layout_, inputs, params, out}, stream);
+  void forward(const EncodingPass& pass, const Stream& stream) const override {
+    const GridForward op{layout_, pass.inputs, pass.params, pass.features};
+    const bool tuned = has_tuned_kernels(pass.params, info(pass.features.dtype).size);
+    tuned ? launch(op, stream) : launch(GeneralGridForward{op}, stream);
+    fill_padding(pass.features.part(width(), pass.features.columns - width()), 0, stream);
   }
 
-  void add_param_gradient(const float* inputs, const Features& gradient, float* param_gradient,
-                          const Stream& stream) const override {
-    launch(GridBackward{layout_, inputs, gradient, param_gradient}, stream);
-  }
-
-  void input_gradient(const float* inputs, const void* params, const Features& gradient, float* out,
-                      const Stream& stream) const override {
-    launch(GridInputGradient{layout_, inputs, params, gradient, out}, stream);
+  void backward(const EncodingPass& pass, float* param_gradient, float* input_gradient,
+                const Stream& stream) const override {
+    if (param_gradient) {
+      const GridBackward op{layout_, pass.inputs, pass.features, param_gradient};
+      const bool tuned = has_tuned_kernels(param_gradient, sizeof(float)) && !layout_.stochastic;
+      tuned ? launch(op, stream) : launch(GeneralGridBackward{op}, stream);
+    }
+    if (input_gradient) {
+      launch(ZeroBytes{input_gradient, pass.features.rows * n_inputs() * int64_t{sizeof(float)}},
+             stream);
+      launch(GridInputGradient{layout_, pass.inputs, pass.params, pass.features, input_gradient},
+             stream);
+    }
   }
 
  private:
+  // In a Composite, an earlier child's parameters can leave the table misaligned.
+  bool has_tuned_kernels(const void* table, int value_bytes) const {
+    const int alignment = lesser(16, layout_.n_features * value_bytes);
+    return (layout_.n_dims == 2 || layout_.n_dims == 3) &&
+           layout_.hash == GridHash::coherent_prime &&
+           layout_.interpolation == Interpolation::linear &&
+           reinterpret_cast<uintptr_t>(table) % alignment == 0;
+  }
+
   GridLayout layout_;
 };
 
 }  // namespace
 
 GridLayout::GridLayout(int n_dims, const GridOptions& options)
-    : n_dims(n_dims), n_features(options.n_features_per_level) {
-  if (n_dims != 2 && n_dims != 3) {
-    fail(ErrorKind::config, "n_input_dims is ", n_dims, "; a grid takes 2 or 3");
+    : GridRules{n_dims, options.n_features_per_level, options.hash, options.interpolation,
+                options.stochastic_interpolation} {
+  if (n_dims > most_grid_dims) {
+    fail(ErrorKind::config, "a grid is given ", n_dims, " inputs; expected at most ",
+         most_grid_dims);
   }
   for (int level = 0; level < options.n_levels; ++level) {
     const float scale = level_scale(options, level);

@@ -9,32 +9,42 @@ namespace {
 // Inference goes through a batch in pieces whose features stay in the last-level cache.
 int64_t inference_rows(Device device) { return device.is_gpu() ? 1 << 18 : 1 << 16; }
 
-// A workspace holds the features, then their slab scales, then the network's scratch.
+// A workspace holds the features, then their slab scales, then scratch that the encoding and the
+// network use in turn.
 class WorkspaceLayout {
  public:
   WorkspaceLayout(int64_t rows, int columns, DType dtype)
       : features_{nullptr, dtype, rows, round_up(rows, Features::slab_rows), columns, nullptr},
-        scales_offset_(aligned(features_.pitch * round_up(columns, 2) * info(dtype).size)),
-        scratch_offset_(scales_offset_ +
-                        aligned(features_.pitch / Features::slab_rows * sizeof(float))) {}
+        scratch_offset_(features_.bytes() +
+                        round_up(features_.pitch / Features::slab_rows * sizeof(float), 256)) {}
 
-  int64_t bytes(int64_t scratch_bytes) const { return scratch_offset_ + scratch_bytes; }
-  Features features(char* workspace = nullptr) const {
+  template <class NetworkPass>
+  int64_t bytes(const Encoding& encoding, const std::optional<MlpShape>& network,
+                const Stream& stream) const {
+    const int64_t for_network =
+        network ? scratch_for(NetworkPass{.shape = *network, .inputs = features_}, stream) : 0;
+    return scratch_offset_ + greater(for_network, encoding.scratch_bytes(features_));
+  }
+  Features features(char* workspace) const {
     Features placed = features_;
     placed.data = workspace;
     return placed;
   }
   float* slab_scales(char* workspace) const {
-    return reinterpret_cast<float*>(workspace + scales_offset_);
+    return reinterpret_cast<float*>(workspace + features_.bytes());
   }
-  void* scratch(char* workspace) const { return workspace + scratch_offset_; }
+  char* scratch(char* workspace) const { return workspace + scratch_offset_; }
 
  private:
-  static int64_t aligned(int64_t bytes) { return round_up(bytes, 256); }
-
   Features features_;
-  int64_t scales_offset_, scratch_offset_;
+  int64_t scratch_offset_;
 };
+
+float initial_bound(const MlpShape& shape, int matrix) {
+  const int rows = shape.rows(matrix), columns = shape.columns(matrix);
+  if (shape.activation != Activation::sine) return std::sqrt(6.f / (rows + columns));
+  return matrix == 0 ? 30.f / columns : std::sqrt(6.f / columns);
+}
 
 float* use_if_given(const Array& array, Call& call) {
   return array ? array.use<float>(call) : nullptr;
@@ -47,7 +57,10 @@ Module::Module(std::shared_ptr<Encoding> encoding) : encoding_(std::move(encodin
 Module::Module(std::shared_ptr<Encoding> encoding, const MlpOptions& network, int n_outputs)
     : encoding_(std::move(encoding)),
       network_({network, static_cast<int>(round_up(encoding_->width(), MlpShape::alignment)),
-                n_outputs}) {}
+                n_outputs}) {
+  if (network_->n_inputs == 0)
+    fail(ErrorKind::config, "the encoding has no outputs for the network");
+}
 
 bool Module::accepts(DType params, Device device) const {
   if (!device.is_gpu()) return params == DType::f32;
@@ -60,7 +73,7 @@ void Module::initialize(uint64_t seed, const Array& params, const Stream& stream
   Pcg32 generator(seed);
   for (int matrix = 0; network_ && matrix <= network_->n_hidden_layers; ++matrix) {
     const int rows = network_->rows(matrix), columns = network_->columns(matrix);
-    const float bound = std::sqrt(6.f / (rows + columns));
+    const float bound = initial_bound(*network_, matrix);
     launch(Initialize{Initialize::Kind::matrix, generator, bound, rows * columns,
                       out + network_->offset(matrix)},
            stream);
@@ -69,16 +82,9 @@ void Module::initialize(uint64_t seed, const Array& params, const Stream& stream
   encoding_->initialize(generator, out + n_matrix_params(), stream);
 }
 
-const void* Module::encoding_params(const Array& params) const {
+const char* Module::encoding_params(const Array& params) const {
   return static_cast<const char*>(params.view.data) +
          n_matrix_params() * info(params.view.dtype).size;
-}
-
-void Module::encode(const float* inputs, const Array& params, const Features& out,
-                    const Stream& stream) const {
-  encoding_->forward(inputs, encoding_params(params), out, stream);
-  launch(FillColumns{out.matrix(), encoding_->width(), out.columns, encoding_->padding_value()},
-         stream);
 }
 
 void Module::inference(const Array& inputs, const Array& params, const Array& out,
@@ -92,17 +98,15 @@ void Module::inference(const Array& inputs, const Array& params, const Array& ou
 
   const int64_t piece = lesser(rows, inference_rows(stream.device));
   const WorkspaceLayout layout(piece, feature_columns(), params.view.dtype);
-  const int64_t scratch_bytes =
-      network_ ? scratch_for(MlpForward{.shape = *network_, .inputs = layout.features()}, stream)
-               : 0;
-  char* workspace =
-      Array::empty({layout.bytes(scratch_bytes)}, DType::u8, stream, "a batch's features")
-          .use<char>(call);
+  const int64_t bytes = layout.bytes<MlpForward>(*encoding_, network_, stream);
+  char* workspace = Array::empty({bytes}, DType::u8, stream, "a batch's features").use<char>(call);
 
   Features features = layout.features(workspace);
   for (int64_t begin = 0; begin < rows; begin += piece) {
     features.rows = lesser(piece, rows - begin);
-    encode(all_inputs + begin * n_inputs(), params, features, stream);
+    encoding_->forward({all_inputs + begin * n_inputs(), encoding_params(params), features,
+                        layout.scratch(workspace)},
+                       stream);
     float* outputs = all_outputs + begin * n_outputs();
     if (network_) {
       launch(MlpForward{*network_, weights, features, outputs, layout.scratch(workspace)}, stream);
@@ -116,10 +120,8 @@ void Module::inference(const Array& inputs, const Array& params, const Array& ou
 
 int64_t Module::backward_workspace_bytes(int64_t rows, DType params, const Stream& stream) const {
   DeviceScope scope(stream.device);
-  const WorkspaceLayout layout(rows, feature_columns(), params);
-  return layout.bytes(
-      network_ ? scratch_for(MlpBackward{.shape = *network_, .inputs = layout.features()}, stream)
-               : 0);
+  return WorkspaceLayout(rows, feature_columns(), params)
+      .bytes<MlpBackward>(*encoding_, network_, stream);
 }
 
 void Module::backward(const Backward& pass, const Array& workspace, const Stream& stream) const {
@@ -135,11 +137,14 @@ void Module::backward(const Backward& pass, const Array& workspace, const Stream
   char* memory = workspace.use<char>(call);
   const WorkspaceLayout layout(rows, feature_columns(), pass.params.view.dtype);
 
-  Features features = layout.features(memory);
+  EncodingPass encoded{inputs, encoding_params(pass.params), layout.features(memory),
+                       layout.scratch(memory)};
+  Features& features = encoded.features;
   if (network_) {
-    encode(inputs, pass.params, features, stream);
+    encoding_->forward(encoded, stream);
     if (features.dtype == DType::f16) features.slab_scales = layout.slab_scales(memory);
-    const Objective objective{pass.loss_type, targets, 1 / static_cast<float>(rows * n_outputs())};
+    const Objective objective{pass.loss_type, targets, use_if_given(pass.densities, call),
+                              1 / static_cast<float>(rows * n_outputs())};
     launch(MlpBackward{*network_, weights, features, objective, param_gradient, loss,
                        layout.scratch(memory)},
            stream);
@@ -149,13 +154,8 @@ void Module::backward(const Backward& pass, const Array& workspace, const Stream
         stream);
   }
 
-  if (param_gradient) {
-    encoding_->add_param_gradient(inputs, features, param_gradient + n_matrix_params(), stream);
-  }
-  if (pass.input_gradient) {
-    encoding_->input_gradient(inputs, encoding_params(pass.params), features,
-                              pass.input_gradient.use<float>(call), stream);
-  }
+  encoding_->backward(encoded, param_gradient ? param_gradient + n_matrix_params() : nullptr,
+                      use_if_given(pass.input_gradient, call), stream);
 }
 
 }  // namespace pixvox::fields

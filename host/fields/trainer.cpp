@@ -21,8 +21,11 @@ T read_back(const Array& array, const Stream& stream) {
 }
 
 // The same memory, but not the caller's hold on it, which a recorded step must not prolong.
-Array address_only(const Array& array, const Array& stand_in) {
-  return {array.view, stand_in.storage};
+Batch addresses_only(Batch batch, const Array& stand_in) {
+  for (Array* array : {&batch.inputs, &batch.targets, &batch.densities}) {
+    if (*array) array->storage = stand_in.storage;
+  }
+  return batch;
 }
 
 }  // namespace
@@ -63,12 +66,13 @@ void Trainer::reserve_workspace(int64_t rows, const Stream& stream) {
   workspace_ = Array::empty({bytes + headroom}, DType::u8, stream, "a batch's features");
 }
 
-void Trainer::launch_backward(const Array& inputs, const Array& targets, const Array& gradient,
+void Trainer::launch_backward(const Batch& batch, const Array& gradient,
                               const Stream& stream) const {
-  module_.backward({.inputs = inputs,
+  module_.backward({.inputs = batch.inputs,
                     .params = working_weights_,
                     .loss_type = loss_type_,
-                    .targets = targets,
+                    .targets = batch.targets,
+                    .densities = batch.densities,
                     .param_gradient = gradient,
                     .loss = loss_},
                    workspace_, stream);
@@ -92,35 +96,35 @@ void Trainer::launch_adam(const Stream& stream) const {
          stream);
 }
 
-Graph& Trainer::recorded_step(const Array& inputs, const Array& targets, const Stream& stream) {
-  const Batch batch{inputs.view.data, targets.view.data, inputs.view.shape[0]};
-  auto step = std::ranges::find(recorded_, batch, &RecordedStep::batch);
+Graph& Trainer::recorded_step(const Batch& batch, const Stream& stream) {
+  const BatchKey key{batch.inputs.view.data, batch.targets.view.data, batch.densities.view.data,
+                     batch.rows()};
+  auto step = std::ranges::find(recorded_, key, &RecordedStep::key);
   if (step == recorded_.end()) {
-    reserve_workspace(batch.rows, stream);
+    reserve_workspace(key.rows, stream);
     if (recorded_.size() < most_recorded_steps) recorded_.emplace_back(stream.device);
     step = std::prev(recorded_.end());
-    step->batch = {};
+    step->key = {};
     step->graph.capture([&](const Stream& capturing) {
-      launch_backward(address_only(inputs, workspace_), address_only(targets, workspace_),
-                      gradient_, capturing);
+      launch_backward(addresses_only(batch, workspace_), gradient_, capturing);
       launch_adam(capturing);
     });
-    step->batch = batch;
+    step->key = key;
   }
   recorded_.splice(recorded_.begin(), recorded_, step);
   return step->graph;
 }
 
-void Trainer::forward(const Array& inputs, const Array& targets, const Stream& stream) {
+void Trainer::forward(const Batch& batch, const Stream& stream) {
   std::lock_guard lock(mutex_);
-  reserve_workspace(inputs.view.shape[0], stream);
-  launch_backward(inputs, targets, {}, stream);
+  reserve_workspace(batch.rows(), stream);
+  launch_backward(batch, {}, stream);
 }
 
-void Trainer::backward(const Array& inputs, const Array& targets, const Stream& stream) {
+void Trainer::backward(const Batch& batch, const Stream& stream) {
   std::lock_guard lock(mutex_);
-  reserve_workspace(inputs.view.shape[0], stream);
-  launch_backward(inputs, targets, gradient_, stream);
+  reserve_workspace(batch.rows(), stream);
+  launch_backward(batch, gradient_, stream);
 }
 
 void Trainer::optimizer_step(const Stream& stream) {
@@ -128,18 +132,19 @@ void Trainer::optimizer_step(const Stream& stream) {
   launch_adam(stream);
 }
 
-void Trainer::step(const Array& inputs, const Array& targets, const Stream& stream) {
-  const int64_t rows = inputs.view.shape[0];
-  if (rows == 0) return backward(inputs, targets, stream);
+void Trainer::step(const Batch& batch, const Stream& stream) {
+  const int64_t rows = batch.rows();
+  if (rows == 0) return backward(batch, stream);
   std::lock_guard lock(mutex_);
   if (stream.device.is_gpu() && !stream.is_capturing()) {
     Call call(stream);
-    inputs.use(call);
-    targets.use(call);
-    recorded_step(inputs, targets, stream).replay(stream);
+    for (const Array* array : {&batch.inputs, &batch.targets, &batch.densities}) {
+      if (*array) array->use(call);
+    }
+    recorded_step(batch, stream).replay(stream);
   } else {
     reserve_workspace(rows, stream);
-    launch_backward(inputs, targets, gradient_, stream);
+    launch_backward(batch, gradient_, stream);
     launch_adam(stream);
   }
 }

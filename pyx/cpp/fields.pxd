@@ -2,12 +2,25 @@
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libcpp cimport bool as cbool
 from libcpp.memory cimport shared_ptr
+from libcpp.vector cimport vector
 
 from cpp.core cimport Array, Device, DType, Stream, translate
 
 
 cdef extern from "pixvox/fields/encoding.h" namespace "pixvox::fields" nogil:
     enum class GridType:
+        pass
+
+    enum class GridHash:
+        pass
+
+    enum class Interpolation:
+        pass
+
+    enum class BasisType:
+        pass
+
+    enum class Reduction:
         pass
 
     struct GridOptions:
@@ -17,14 +30,26 @@ cdef extern from "pixvox/fields/encoding.h" namespace "pixvox::fields" nogil:
         int log2_hashmap_size
         int base_resolution
         float per_level_scale
+        GridHash hash
+        Interpolation interpolation
+        cbool stochastic_interpolation
 
-    struct IdentityOptions:
+    struct Basis:
+        BasisType type
+        int order
         float scale
         float offset
 
     cppclass Encoding
+
+    cppclass CompositeChild:
+        shared_ptr[Encoding] encoding
+        int first_input
     shared_ptr[Encoding] make_grid(int, const GridOptions&) except +translate
-    shared_ptr[Encoding] make_identity(int, const IdentityOptions&) except +translate
+    shared_ptr[Encoding] make_basis(int, const Basis&) except +translate
+    shared_ptr[Encoding] make_composite(
+        int, Reduction, const vector[CompositeChild]&
+    ) except +translate
 
 cdef extern from "pixvox/fields/module.h" namespace "pixvox::fields" nogil:
     enum class Activation:
@@ -36,6 +61,7 @@ cdef extern from "pixvox/fields/module.h" namespace "pixvox::fields" nogil:
     struct MlpOptions:
         int n_neurons
         int n_hidden_layers
+        Activation activation
         Activation output_activation
 
     cppclass Backward "pixvox::fields::Module::Backward":
@@ -81,15 +107,20 @@ cdef extern from "pixvox/fields/trainer.h" namespace "pixvox::fields" nogil:
         uint32_t steps
     uint32_t trainer_generator_seed(uint32_t) except +translate
 
+    cppclass Batch:
+        Array inputs
+        Array targets
+        Array densities
+
     cppclass Trainer:
         Trainer(
             const Module&, const Array&, const Array&, LossType, const AdamOptions&, float,
             const Stream&,
         ) except +translate
-        void forward(const Array&, const Array&, const Stream&) except +translate
-        void backward(const Array&, const Array&, const Stream&) except +translate
+        void forward(const Batch&, const Stream&) except +translate
+        void backward(const Batch&, const Stream&) except +translate
         void optimizer_step(const Stream&) except +translate
-        void step(const Array&, const Array&, const Stream&) except +translate
+        void step(const Batch&, const Stream&) except +translate
         void set_learning_rate(float, const Stream&) except +translate
         AdamClock read_clock(const Stream&) except +translate
         float read_loss(const Stream&) except +translate

@@ -1,17 +1,9 @@
 cimport cython
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
-from libcpp.memory cimport shared_ptr, unique_ptr
+from libcpp.memory cimport unique_ptr
 
 from cpp cimport core as cpp
 from cpp cimport fields
-
-
-cdef shared_ptr[fields.Encoding] make_encoding(int n_input_dims, str kind, dict options) except *:
-    if kind == "grid":
-        return fields.make_grid(n_input_dims, options)
-    if kind == "identity":
-        return fields.make_identity(n_input_dims, options)
-    raise ConfigError(f"the encoding's kind is {kind!r}; expected 'grid' or 'identity'")
 
 
 @cython.final
@@ -20,14 +12,11 @@ cdef class Module:
 
     cdef unique_ptr[fields.Module] native
 
-    def __cinit__(
-        self, int n_input_dims, str kind, dict encoding, dict network=None, int n_output_dims=0
-    ):
-        cdef shared_ptr[fields.Encoding] made = make_encoding(n_input_dims, kind, encoding)
+    def __cinit__(self, Encoding encoding not None, dict network=None, int n_output_dims=0):
         if network is None:
-            self.native.reset(new fields.Module(made))
+            self.native.reset(new fields.Module(encoding.native))
         else:
-            self.native.reset(new fields.Module(made, network, n_output_dims))
+            self.native.reset(new fields.Module(encoding.native, network, n_output_dims))
 
     @property
     def n_output_dims(self):

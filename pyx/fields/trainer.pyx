@@ -43,32 +43,37 @@ cdef class Trainer:
             require_device(array, name, self.device)
         return array
 
-    cdef void run(self, Pass which, inputs, targets) except *:
+    cdef void run(self, Pass which, inputs, targets, pdf) except *:
         cdef fields.Module* module = self.module.native.get()
         cdef Array x = self.batch_argument(inputs, "inputs", ("n", module.n_inputs()))
         cdef Array y = self.batch_argument(
             targets, "targets", (x.native.view.shape[0], module.n_outputs())
         )
-        cdef cpp.Stream stream = stream_for(self.device, (x, y))
-        cdef cpp.Array resident_x, resident_y
+        cdef Array densities = None if pdf is None else self.batch_argument(pdf, "pdf", y.shape)
+        cdef cpp.Stream stream = stream_for(
+            self.device, (x, y) if pdf is None else (x, y, densities)
+        )
+        cdef fields.Batch batch
         with nogil:
-            resident_x = cpp.contiguous_on(x.native, stream)
-            resident_y = cpp.contiguous_on(y.native, stream)
+            batch.inputs = cpp.contiguous_on(x.native, stream)
+            batch.targets = cpp.contiguous_on(y.native, stream)
+            if densities is not None:
+                batch.densities = cpp.contiguous_on(densities.native, stream)
             if which == FORWARD:
-                self.native.get().forward(resident_x, resident_y, stream)
+                self.native.get().forward(batch, stream)
             elif which == BACKWARD:
-                self.native.get().backward(resident_x, resident_y, stream)
+                self.native.get().backward(batch, stream)
             else:
-                self.native.get().step(resident_x, resident_y, stream)
+                self.native.get().step(batch, stream)
 
-    def forward(self, inputs, targets):
-        self.run(FORWARD, inputs, targets)
+    def forward(self, inputs, targets, pdf):
+        self.run(FORWARD, inputs, targets, pdf)
 
-    def backward(self, inputs, targets):
-        self.run(BACKWARD, inputs, targets)
+    def backward(self, inputs, targets, pdf):
+        self.run(BACKWARD, inputs, targets, pdf)
 
-    def step(self, inputs, targets):
-        self.run(STEP, inputs, targets)
+    def step(self, inputs, targets, pdf):
+        self.run(STEP, inputs, targets, pdf)
 
     def optimizer_step(self):
         cdef cpp.Stream stream = current_stream_on(self.device)

@@ -6,7 +6,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pixvox as pv
-from pixvox.fields import L2, MLP, Adam, Config, DenseGrid, HashGrid, Identity, TiledGrid
+from pixvox.fields import (
+    L2,
+    MLP,
+    NRC,
+    Adam,
+    Composite,
+    Config,
+    DenseGrid,
+    HashGrid,
+    Identity,
+    Part,
+    TiledGrid,
+)
 
 TEXT = """
 {
@@ -40,7 +52,17 @@ def test_comment_markers_inside_strings_stay(messages):
 
 
 @pytest.mark.parametrize(
-    "encoding", [HashGrid(), DenseGrid(), TiledGrid(n_levels=3), Identity(scale=2)]
+    "encoding",
+    [
+        HashGrid(),
+        DenseGrid(),
+        TiledGrid(n_levels=3),
+        Identity(scale=2),
+        Composite(
+            nested=[Part(NRC(), 9, 1), Part(Composite(nested=[Part(HashGrid())]), 2)],
+            reduction="Sum",
+        ),
+    ],
 )
 def test_json_round_trip(messages, encoding):
     config = Config(encoding=encoding, optimizer=Adam(adabound=True, beta1=np.float32(0.5)))
@@ -81,15 +103,19 @@ def test_a_misspelt_key_gets_the_nearest_real_one(messages):
 @pytest.mark.parametrize(
     ("members", "message"),
     [
-        ({"encoding": {}}, "encoding.otype is missing"),
+        ({"encoding": {"otype": "Composite"}}, "encoding.nested is None"),
+        (
+            {"encoding": {"otype": "Composite", "nested": [{}, {"n_bins": 3}]}},
+            r"encoding.nested\[1\].n_bins is 3",
+        ),
         (
             {"encoding": {"otype": "Hashy"}},
-            "encoding.otype is 'Hashy'; expected 'Grid', 'HashGrid'",
+            "encoding.otype is 'Hashy'; expected 'HashGrid', 'DenseGrid'",
         ),
         ({"encoding": {"otype": "Grid", "n_levels": "16"}}, "encoding.n_levels is '16'"),
         ({"encoding": {"otype": "Grid", "n_levels": 4, "n_features": 8}}, "both given"),
         ({"encoding": {"otype": "Grid", "n_features": 7}}, "a multiple of"),
-        ({"encoding": {"otype": "Grid", "stochastic_interpolation": True}}, "stochastic"),
+        ({"encoding": {"otype": "Grid", "fixed_point_pos": True}}, "fixed_point_pos"),
         ({"network": {"n_neurons": 48}}, "network.n_neurons is 48; expected 16, 32, 64 or 128"),
         ({"optimizer": {"beta2": 0.9999999999}}, "optimizer.beta2 is"),
         ({"optimizer": {"learning_rate": float("nan")}}, "optimizer.learning_rate is nan"),
@@ -119,6 +145,18 @@ def test_broken_files_are_named(tmp_path, content, message):
     (tmp_path / "c.json").write_bytes(content)
     with pytest.raises(pv.ConfigError, match=f"c.json.*{message}"):
         Config.load(tmp_path / "c.json")
+
+
+def test_an_empty_configuration_is_tiny_cuda_nns_default():
+    otypes = [member["otype"] for member in Config.from_json("{}").to_json().values()]
+    assert otypes == ["OneBlob", "FullyFusedMLP", "RelativeL2", "Adam"]
+
+
+def test_endless_nesting_is_refused():
+    encoding = {"otype": "Composite"}
+    encoding["nested"] = [encoding]
+    with pytest.raises(pv.ConfigError, match="more than 8 Composites deep"):
+        Config.from_json({"encoding": encoding})
 
 
 KEYS = [(member, key) for member, options in PARSED.to_json().items() for key in options]

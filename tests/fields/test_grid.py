@@ -4,38 +4,19 @@ import numpy as np
 import pytest
 
 import oracle
+import oracle_encodings
 from pixvox import ConfigError
 from pixvox.fields import DenseGrid, HashGrid, TiledGrid
 from pixvox.fields._native import encoding_module
-from support import SMALL_GRID, assert_close, half_exact, on, poisoned
+from support import SMALL_GRID, assert_close, half_exact, random_case, run_encoding
 
 # Levels of every kind on the GPU: whole in shared memory, in parts there, and in global memory.
 MIXED_GRID = HashGrid(n_levels=5, log2_hashmap_size=19, base_resolution=13, per_level_scale=2.9)
 
 
-@pytest.fixture(params=[("cpu", np.float32), ("cuda", np.float32), ("cuda", np.float16)], ids=str)
-def backend(request):
-    device, dtype = request.param
-    return device if device == "cpu" else request.getfixturevalue("cuda"), dtype
-
-
-def run_grid(backend, grid, x, params, g):
-    device, dtype = backend
-    module = encoding_module(x.shape[1], grid)
-    y = module.inference(on(device, x), on(device, params, dtype), poisoned(device, g.shape))
-    gradients = module.backward(on(device, x), on(device, params, dtype), on(device, g))
-    return [array.numpy() for array in (y, *gradients)]
-
-
-def random_case(rng, grid, x):
-    module = encoding_module(x.shape[1], grid)
-    params = half_exact(rng.normal(size=module.n_params))
-    return params, half_exact(rng.normal(size=(len(x), module.n_output_dims)))
-
-
 def check_against_oracle(backend, grid, x, params, g):
-    y, dparams, dx = run_grid(backend, grid, x, params, g)
-    want = oracle.differentiate(functools.partial(oracle.encode, grid), x, params, g)
+    y, dparams, dx = run_encoding(backend, grid, x, params, g)
+    want = oracle.differentiate(functools.partial(oracle_encodings.encode, grid), x, params, g)
 
     assert_close(y, want[0], 1e-6 if backend[1] == np.float32 else 5e-4)
     assert_close(dparams, want[1], 1e-4)
@@ -53,6 +34,47 @@ def test_every_kind_matches_the_oracle(backend, rng, kind, n_dims, n_features):
     )
     x = rng.random((257, n_dims), np.float32)
     check_against_oracle(backend, grid, x, *random_case(rng, grid, x))
+
+
+@pytest.mark.parametrize("n_dims", range(1, 8))
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"n_features_per_level": 1},
+        {"n_features_per_level": 8, "interpolation": "Smoothstep"},
+        {"interpolation": "Nearest"},
+        *({"hash": name} for name in ("Prime", "ReversedPrime", "BaseConvert", "Rng")),
+    ],
+    ids=str,
+)
+def test_every_option_matches_the_oracle(backend, rng, n_dims, options):
+    grid = HashGrid(
+        n_levels=3, log2_hashmap_size=8, base_resolution=2, per_level_scale=13, **options
+    )
+    x = rng.uniform(-0.2, 1.2, (37, n_dims)).astype(np.float32)
+    check_against_oracle(backend, grid, x, *random_case(rng, grid, x))
+
+
+def test_stochastic_interpolation_gives_each_gradient_to_one_drawn_corner(backend, rng):
+    grid = DenseGrid(
+        n_levels=2,
+        n_features_per_level=1,
+        base_resolution=4,
+        per_level_scale=2,
+        stochastic_interpolation=True,
+    )
+    x = rng.uniform(0, 0.8, (300, 2)).astype(np.float32)
+    params, g = random_case(rng, grid, x)
+
+    _, dparams, _ = run_encoding(backend, grid, x, params, g)
+
+    want = np.zeros(len(params))
+    for level, (offset, resolution) in enumerate([(0, 4), (16, 8)]):
+        draws = [oracle_encodings.pcg_output(row + 512 * level) >> 9 for row in range(len(x))]
+        cell, fraction = np.divmod((resolution - 1) * x.astype(float) + 0.5, 1)
+        vertex = (cell + (np.array(draws)[:, None] / 2**23 < fraction)).astype(int)
+        np.add.at(want, offset + vertex @ [1, resolution], g[:, level])
+    assert_close(dparams, want, 1e-6)
 
 
 @pytest.mark.parametrize("n", [0, 1, 33, 1009])
@@ -109,7 +131,7 @@ def test_overflow_reaches_the_gradient(backend, rng, n, bad):
     params, g = random_case(rng, SMALL_GRID, x)
     g[7, 0] = bad
 
-    _, dparams, _ = run_grid(backend, SMALL_GRID, x, params, g)
+    _, dparams, _ = run_encoding(backend, SMALL_GRID, x, params, g)
 
     assert np.count_nonzero(~np.isfinite(dparams)) == 4
 
@@ -120,16 +142,17 @@ def test_overflow_reaches_the_gradient(backend, rng, n, bad):
     [
         SMALL_GRID,
         DenseGrid(n_levels=2, base_resolution=5, per_level_scale=2),
+        HashGrid(n_levels=2, interpolation="Nearest", hash="Prime", stochastic_interpolation=True),
         TiledGrid(n_levels=3),
     ],
 )
 def test_wild_coordinates_spoil_only_their_own_rows(backend, rng, n, grid):
     x = rng.random((n, 3), np.float32)
     params, g = random_case(rng, grid, x)
-    clean, _, _ = run_grid(backend, grid, x, params, g)
+    clean, _, _ = run_encoding(backend, grid, x, params, g)
     x[:7, 1] = [np.nan, np.inf, -np.inf, 3e30, -3e30, 2**31, -5e8]
 
-    y, dparams, _ = run_grid(backend, grid, x, params, g)
+    y, dparams, _ = run_encoding(backend, grid, x, params, g)
 
     assert np.isnan(y[:3]).all()
     assert np.isfinite(y[3:7]).all()
@@ -165,7 +188,7 @@ def test_initial_values_are_the_specified_ones(device):
 @pytest.mark.parametrize(
     ("n_dims", "grid", "cause"),
     [
-        (4, HashGrid(), "n_input_dims is 4"),
+        (8, HashGrid(), "a grid is given 8 inputs"),
         (2, HashGrid(n_levels=128), "per_level_scale and n_levels"),
         (2, HashGrid(per_level_scale=1e-30), "per_level_scale and n_levels"),
     ],

@@ -2,34 +2,8 @@ import numpy as np
 import pytest
 
 import oracle
-from pixvox.fields import MLP, Field, HashGrid, Identity
-from support import SMALL_GRID, assert_close, half_exact, network_tolerance, on, poisoned
-
-
-def lively_field(device, rng, n_input_dims, n_output_dims, encoding, network):
-    """Return a field whose activations are near 1 in every layer, and its parameters."""
-    field = Field(n_input_dims, n_output_dims, encoding=encoding, network=network, device=device)
-    params = rng.normal(size=field.n_params)
-    spreads = [np.full(r * c, (2 / c) ** 0.5) for r, c in oracle.matrix_shapes(field)]
-    params[: oracle.n_matrix_params(field)] *= np.concatenate(spreads)
-    params = half_exact(params)
-    field.set_params(params)
-    return field, params
-
-
-def check_against_oracle(device, rng, field, params, n, magnitude=1.0):
-    x = oracle.away_from_kinks(field, params, rng, n)
-    g = (magnitude * rng.normal(size=(n, field.n_output_dims))).astype(np.float32)
-
-    y = field(on(device, x), out=poisoned(device, g.shape))
-    gradients = field.backward(on(device, x), on(device, g))
-
-    want = oracle.differentiate(lambda x, p: oracle.predict(field, x, p)[0], x, params, g)
-    split, tolerance = oracle.n_matrix_params(field), network_tolerance(device)
-    assert_close(y, want[0], tolerance)
-    assert_close(gradients.params.numpy()[:split], want[1][:split], tolerance)
-    assert_close(gradients.params.numpy()[split:], want[1][split:], tolerance)
-    assert_close(gradients.inputs, want[2], tolerance)
+from pixvox.fields import MLP, HashGrid, Identity
+from support import SMALL_GRID, assert_close, check_field_against_oracle, lively_field, on, poisoned
 
 
 @pytest.mark.parametrize("n_neurons", [16, 32, 64, 128])
@@ -41,13 +15,13 @@ def test_every_shape_matches_the_oracle(
     network = MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers)
     encoding = Identity(scale=2, offset=-1)
     case = lively_field(device, rng, n_inputs, n_outputs, encoding, network)
-    check_against_oracle(device, rng, *case, n=301)
+    check_field_against_oracle(device, rng, *case, n=301)
 
 
 @pytest.mark.parametrize("n", [0, 1, 31, 33, 129, 257, 70_001])
 def test_any_batch_size_behind_a_grid(device, rng, n):
     case = lively_field(device, rng, 3, 3, SMALL_GRID, MLP(n_neurons=64, n_hidden_layers=2))
-    check_against_oracle(device, rng, *case, n=n)
+    check_field_against_oracle(device, rng, *case, n=n)
 
 
 @pytest.mark.parametrize(
@@ -56,26 +30,55 @@ def test_any_batch_size_behind_a_grid(device, rng, n):
 )
 def test_networks_that_fill_or_exceed_shared_memory(device, rng, n_neurons, n_hidden_layers, n):
     network = MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers)
-    check_against_oracle(device, rng, *lively_field(device, rng, 9, 2, Identity(), network), n=n)
+    check_field_against_oracle(
+        device, rng, *lively_field(device, rng, 9, 2, Identity(), network), n=n
+    )
 
 
 @pytest.mark.parametrize("n_features", [1, 4, 8])
 def test_grids_of_any_width_feed_the_network(device, rng, n_features):
     grid = HashGrid(n_levels=7, n_features_per_level=n_features, log2_hashmap_size=8)
     case = lively_field(device, rng, 2, 3, grid, MLP(n_neurons=32, n_hidden_layers=1))
-    check_against_oracle(device, rng, *case, n=20_000)
+    check_field_against_oracle(device, rng, *case, n=20_000)
 
 
-@pytest.mark.parametrize("activation", ["ReLU", "Exponential", "Sigmoid"])
-def test_output_activations(device, rng, activation):
-    network = MLP(n_neurons=32, n_hidden_layers=1, output_activation=activation)
-    check_against_oracle(device, rng, *lively_field(device, rng, 5, 19, Identity(), network), n=300)
+@pytest.mark.parametrize("activation", oracle.ACTIVATIONS)
+@pytest.mark.parametrize("place", ["activation", "output_activation"])
+def test_every_activation(device, rng, activation, place):
+    depth = 1 if activation == "Exponential" else 2
+    network = MLP(n_neurons=32, n_hidden_layers=depth, **{place: activation})
+    check_field_against_oracle(
+        device, rng, *lively_field(device, rng, 5, 19, Identity(), network), n=300
+    )
+
+
+@pytest.mark.parametrize(("n_neurons", "n_hidden_layers"), [(16, 3), (64, 2), (128, 1), (128, 5)])
+def test_smooth_networks_of_every_size(device, rng, n_neurons, n_hidden_layers):
+    network = MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers, activation="SiLU")
+    check_field_against_oracle(
+        device, rng, *lively_field(device, rng, 40, 3, Identity(), network), n=35_000
+    )
+
+
+@pytest.mark.parametrize("activation", ["Softplus", "Squareplus", "Sigmoid", "Tanh", "SiLU"])
+def test_activations_do_not_overflow(device, rng, activation):
+    network = MLP(
+        n_neurons=16, n_hidden_layers=1, activation=activation, output_activation=activation
+    )
+    field, params = lively_field(device, rng, 2, 2, Identity(scale=500), network)
+    x = on(device, rng.random((100, 2)))
+
+    y, gradients = field(x), field.backward(x, x)
+
+    want, _ = oracle.predict(field, oracle.leaf(x.numpy()), oracle.leaf(params))
+    assert np.isfinite(gradients.params.numpy()).all()
+    assert_close(y, want.detach(), 2e-2)
 
 
 @pytest.mark.parametrize("magnitude", [1e-25, 1e-9, 1e9, 1e25])
 def test_gradients_of_any_magnitude_survive(device, rng, magnitude):
     case = lively_field(device, rng, 2, 3, SMALL_GRID, MLP(n_neurons=64, n_hidden_layers=2))
-    check_against_oracle(device, rng, *case, n=17_000, magnitude=magnitude)
+    check_field_against_oracle(device, rng, *case, n=17_000, magnitude=magnitude)
 
 
 def test_inference_in_several_pieces_equals_inference_of_each(device, rng):

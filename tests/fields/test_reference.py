@@ -10,12 +10,22 @@ from pixvox.fields import Config, Field, Trainer
 from pixvox.fields._native import encoding_module, field_module
 from support import assert_close, on
 
+
+def named(prefix, names):
+    return [f"{prefix}{name}" for name in names.split()]
+
+
 MODULE_CASES = [
-    *(f"grid_{name}" for name in ("defaults_3d", "dense_2d", "hash_2d", "hash_3d")),
-    *(f"grid_{name}" for name in ("outside_3d", "rounding_3d", "tiled_3d")),
-    *("identity", "joined_grid_padded", "joined_image", "joined_volume"),
-    *("mlp_16", "mlp_64", "mlp_128", "mlp_exponential_output"),
+    *named("grid_", "defaults_3d dense_2d hash_2d hash_3d hash_4d nearest_2d outside_3d"),
+    *named("grid_", "rounding_3d smoothstep_3d tiled_3d"),
+    *named("", "identity frequency triangle_wave one_blob harmonics_4 harmonics_8 nrc"),
+    *named("composite_", "concatenation product sum"),
+    *named("joined_", "composite frequency grid_padded harmonics_padded image volume"),
+    *named("mlp_", "16 64 128 exponential_output leakyrelu sigmoid sine softplus squareplus tanh"),
 ]
+LOSS_CASES = named(
+    "loss_", "crossentropy l1 l2 mape relativel1 relativel2 relativel2luminance smape variance"
+)
 
 
 def load(shared, name):
@@ -59,14 +69,14 @@ def test_modules(shared, device, name):
     assert_close(dparams, want_dparams, tolerance)
 
 
-@pytest.mark.parametrize("name", ["loss_l2", "loss_relativel2"])
+@pytest.mark.parametrize("name", LOSS_CASES)
 def test_losses(shared, device, name):
     case, recorded = load(shared, name)
     trainer = trainer_for(case, device)
     np.testing.assert_array_equal(trainer.field.get_params().numpy(), recorded["init"])
     trainer.field.set_params(recorded["params"])
 
-    trainer.backward(recorded["x"], recorded["target"])
+    trainer.backward(recorded["x"], recorded["target"], pdf=recorded.get("pdf"))
 
     assert_close(trainer.read_loss(), recorded["loss"], 2e-2)
     assert_close(trainer.get_gradient(), recorded["dparams"], 2e-2)

@@ -1,12 +1,23 @@
 import os
 import threading
+from typing import get_args
 
 import numpy as np
 import pytest
 
 import oracle
 import pixvox as pv
-from pixvox.fields import L2, MLP, Adam, DenseGrid, HashGrid, RelativeL2, Trainer
+from pixvox.fields import (
+    L2,
+    MLP,
+    Adam,
+    DenseGrid,
+    HashGrid,
+    Loss,
+    RelativeL2,
+    RelativeL2Luminance,
+    Trainer,
+)
 from support import (
     assert_close,
     half_exact,
@@ -36,6 +47,37 @@ def test_loss_and_gradient_match_the_oracle(device, rng, loss, n, n_outputs):
     want_loss, want_gradient = oracle.loss_and_gradient(field, loss, x, targets, params)
     assert_close(trainer.read_loss(), want_loss, network_tolerance(device))
     assert_close(trainer.get_gradient(), want_gradient, network_tolerance(device))
+
+
+@pytest.mark.parametrize("loss", get_args(Loss))
+@pytest.mark.parametrize("n_outputs", [3, 7])
+def test_every_loss_with_sampling_densities(device, rng, loss, n_outputs):
+    network = MLP(n_neurons=16, n_hidden_layers=1, output_activation="Sigmoid")
+    field = small_field(device, n_output_dims=n_outputs, network=network)
+    params = half_exact(rng.normal(0, 0.3, field.n_params))
+    field.set_params(params)
+    x = oracle.away_from_kinks(field, params, rng, 333)
+    # Targets stay clear of the predictions, where the absolute value has its kink.
+    targets = rng.choice([0.02, 1.5], (333, n_outputs)).astype(np.float32)
+    pdf = rng.uniform(1, 3, targets.shape).astype(np.float32)
+    trainer = Trainer(field, loss=loss(), optimizer=Adam(learning_rate=0))
+    x, targets, pdf = (on(device, array) for array in (x, targets, pdf))
+
+    trainer.step(x, targets)
+    trainer.step(x, targets, pdf=pdf)
+    stepped_loss = trainer.read_loss()
+    trainer.backward(x, targets, pdf=pdf)
+
+    want_loss, want_gradient = oracle.loss_and_gradient(
+        field, loss(), x.numpy(), targets.numpy(), params, pdf.numpy()
+    )
+    assert_close(stepped_loss, want_loss, network_tolerance(device))
+    assert_close(trainer.get_gradient(), want_gradient, network_tolerance(device))
+
+
+def test_luminance_needs_three_outputs():
+    with pytest.raises(pv.ConfigError, match="n_output_dims is 2"):
+        Trainer(small_field("cpu", n_output_dims=2), loss=RelativeL2Luminance())
 
 
 def test_training_learns_a_smooth_function(device, rng):

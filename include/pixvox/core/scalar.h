@@ -12,10 +12,13 @@
 
 #if defined(__CUDA_ARCH__)
 #define PIXVOX_UNROLL _Pragma("unroll")
+#define PIXVOX_NO_UNROLL _Pragma("unroll 1")
 #elif defined(__CUDACC__)
 #define PIXVOX_UNROLL
+#define PIXVOX_NO_UNROLL
 #else
 #define PIXVOX_UNROLL _Pragma("GCC unroll 32")
+#define PIXVOX_NO_UNROLL
 #endif
 
 namespace pixvox {
@@ -62,6 +65,15 @@ PIXVOX_SHARED float quick_sqrt(float x) {
   return x;
 #else
   return sqrtf(x);
+#endif
+}
+
+// Of pi * x. The GPU's form needs no table for large arguments, so it stays in registers.
+PIXVOX_SHARED void sin_cos_pi(float x, float& sine, float& cosine) {
+#ifdef __CUDA_ARCH__
+  sincospif(x, &sine, &cosine);
+#else
+  sincosf(3.14159265f * x, &sine, &cosine);
 #endif
 }
 

@@ -1,30 +1,51 @@
 #pragma once
 
-#include "pixvox/core/scalar.h"
+#include "pixvox/core/dual.h"
 
 namespace pixvox::fields {
 
-enum class Activation { none, relu, exponential, sigmoid };
+enum class Activation {
+  none,
+  relu,
+  leaky_relu,
+  exponential,
+  sigmoid,
+  tanh,
+  softplus,
+  squareplus,
+  sine,
+  silu
+};
 
 // NaN stays NaN, so that a diverged model shows in its loss.
 PIXVOX_SHARED float relu(float x) { return x < 0 ? 0 : x; }
 
-PIXVOX_SHARED float activate(Activation activation, float x) {
-  switch (activation) {
-    case Activation::relu: return relu(x);
-    case Activation::exponential: return expf(x);
-    case Activation::sigmoid: return 1 / (1 + expf(-x));
-    default: return x;
-  }
-}
+PIXVOX_SHARED float sigmoid(float x) { return quick_divide(1, 1 + expf(-x)); }
 
-// The derivative, in terms of the activation's output.
-PIXVOX_SHARED float activation_slope(Activation activation, float y) {
+// The value and the derivative at x.
+PIXVOX_SHARED Dual activate(Activation activation, float x) {
+  constexpr float sharpness = 10;
   switch (activation) {
-    case Activation::relu: return y > 0 ? 1 : 0;
-    case Activation::exponential: return y;
-    case Activation::sigmoid: return y * (1 - y);
-    default: return 1;
+    case Activation::relu: return {relu(x), x > 0 ? 1.f : 0.f};
+    case Activation::leaky_relu: return x > 0 ? Dual(x, 1) : Dual(0.01f * x, 0.01f);
+    case Activation::exponential: return {expf(x), expf(x)};
+    case Activation::sigmoid: return {sigmoid(x), sigmoid(x) * (1 - sigmoid(x))};
+    case Activation::tanh: return {tanhf(x), 1 - tanhf(x) * tanhf(x)};
+    case Activation::softplus:
+      return {relu(x) + log1pf(expf(-fabsf(sharpness * x))) / sharpness, sigmoid(sharpness * x)};
+    case Activation::squareplus: {
+      const float s = sharpness * x, root = quick_sqrt(s * s + 4);
+      // For negative s, s + root would cancel.
+      const float sum = s < 0 ? quick_divide(4, root - s) : s + root;
+      return {sum / (2 * sharpness), quick_divide(sum, 2 * root)};
+    }
+    case Activation::sine: {
+      float sine, cosine;
+      sin_cos_pi(0.318309886f * x, sine, cosine);
+      return {sine, cosine};
+    }
+    case Activation::silu: return {x * sigmoid(x), sigmoid(x) * (1 + x * (1 - sigmoid(x)))};
+    default: return {x, 1};
   }
 }
 

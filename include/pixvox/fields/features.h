@@ -18,10 +18,12 @@ struct Features {
   // Null, or a factor for each slab by which the stored values are too small. It lets gradients of
   // any magnitude travel in f16.
   float* slab_scales;
+  int first_column = 0;  // of `data`, where this is a part of wider features
 
   // Row i of the column lies 2 * i elements on.
   template <class T>
   PIXVOX_SHARED T* column(int index) const {
+    index += first_column;
     return static_cast<T*>(data) + (index >> 1) * pitch * 2 + (index & 1);
   }
 
@@ -29,7 +31,15 @@ struct Features {
     return slab_scales ? slab_scales[static_cast<uint64_t>(row) / slab_rows] : 1.f;
   }
 
-  Matrix matrix() const { return {data, dtype, rows, columns, 2, 1, 2 * pitch}; }
+  Features part(int begin, int count) const {
+    return {data, dtype, rows, pitch, count, slab_scales, first_column + begin};
+  }
+
+  // Rounded up so that what follows is aligned too.
+  int64_t bytes() const { return round_up(pitch * round_up(columns, 2) * info(dtype).size, 256); }
+
+  // Columns are numbered as in `data`.
+  Matrix matrix() const { return {data, dtype, rows, first_column + columns, 2, 1, 2 * pitch}; }
 };
 
 template <class Visit>

@@ -1,14 +1,20 @@
-// The multiresolution grid encoding: its layout, its formulas and its three passes.
+// The multiresolution grid encoding: its layout, its formulas and its tuned passes.
 #pragma once
 
 #include <vector>
 
 #include "pixvox/core/launch.h"
+#include "pixvox/core/random.h"
 #include "pixvox/fields/features.h"
 
 namespace pixvox::fields {
 
 enum class GridType { hash, dense, tiled };
+enum class GridHash { coherent_prime, prime, reversed_prime, base_convert, rng };
+enum class Interpolation { linear, smoothstep, nearest };
+
+inline constexpr int most_grid_dims = 7;
+inline constexpr int most_grid_features = 8;
 
 struct GridOptions {
   GridType type;
@@ -17,6 +23,9 @@ struct GridOptions {
   int log2_hashmap_size;
   int base_resolution;
   float per_level_scale;
+  GridHash hash;
+  Interpolation interpolation;
+  bool stochastic_interpolation;
 };
 
 struct GridLevel {
@@ -28,16 +37,39 @@ struct GridLevel {
   bool hashed;
 };
 
-struct GridLayout {
-  GridLayout(int n_dims, const GridOptions& options);
-
+// What all levels have in common.
+struct GridRules {
   int n_dims;
   int n_features;
+  GridHash hash;
+  Interpolation interpolation;
+  bool stochastic;  // the parameters' gradient goes to one corner, drawn by weight
+};
+
+struct GridLayout : GridRules {
+  GridLayout(int n_dims, const GridOptions& options);
+
   int64_t n_entries = 0;
   std::vector<GridLevel> levels;
 };
 
-// Calls visit(D, F) with both as constants. This is the table of the grid's instantiations.
+PIXVOX_SHARED constexpr uint32_t prime_factor(int axis) {
+  constexpr uint32_t primes[most_grid_dims] = {1958374283u, 2654435761u, 805459861u, 3674653429u,
+                                               2097192037u, 1434869437u, 2165219737u};
+  return primes[axis];
+}
+
+// A factor of 1 keeps neighbours along x together in the table.
+PIXVOX_SHARED constexpr uint32_t coherent_factor(int axis) { return axis ? prime_factor(axis) : 1; }
+
+// The fixed sequence behind the Rng hash and stochastic interpolation, from one draw on.
+PIXVOX_SHARED Pcg32 grid_generator(uint64_t draw) {
+  Pcg32 generator(1337);
+  generator.skip(draw);
+  return generator;
+}
+
+// Calls visit(D, F) with both as constants. This is the table of the tuned instantiations.
 template <class Visit>
 void with_grid_shape(const GridLayout& layout, Visit&& visit) {
   with_constant<2, 3>(layout.n_dims, [&](auto dims) {
@@ -79,10 +111,11 @@ struct GridCell {
   }
 
   PIXVOX_SHARED uint32_t hashed_index(const GridLevel& level, int corner) const {
-    constexpr uint32_t factors[] = {1u, 2654435761u, 805459861u};
     uint32_t hash = 0;
     PIXVOX_UNROLL
-    for (int d = 0; d < D; ++d) hash ^= vertex[d] * factors[d] + (corner >> d & 1) * factors[d];
+    for (int d = 0; d < D; ++d) {
+      hash ^= vertex[d] * coherent_factor(d) + (corner >> d & 1) * coherent_factor(d);
+    }
     return hash & (level.size - 1);
   }
 
@@ -124,28 +157,9 @@ struct GridCell {
   }
 };
 
-// Adds one level's share of a sample's input gradient to `sum`.
-template <int D, int F, class T>
-PIXVOX_SHARED void add_input_gradient(const GridLevel& level, const float* position, const T* table,
-                                      const Features& gradient, int64_t row, float* sum) {
-  const GridCell<D> cell(position, level.scale);
-  uint32_t entries[cell.n_corners];
-  cell.entries(level, entries);
-  const float factor = level.scale * gradient.scale(row);
-  PIXVOX_UNROLL
-  for (int corner = 0; corner < cell.n_corners; ++corner) {
-    float dot = 0;
-    PIXVOX_UNROLL
-    for (int f = 0; f < F; ++f) {
-      dot += convert<float>(table[(level.offset + entries[corner]) * F + f]) *
-             convert<float>(gradient.column<T>(level.column + f)[2 * row]);
-    }
-    PIXVOX_UNROLL
-    for (int d = 0; d < D; ++d) sum[d] += factor * dot * cell.slope(corner, d);
-  }
-}
-
-// In all three, positions are row-major and the table has the dtype of the features.
+// In both, positions are row-major. The table has the dtype of the features, and it and its
+// gradient are aligned to an entry. The layout is one that `with_grid_shape` lists, with linear
+// interpolation and the coherent hash; grid_general.h serves all others.
 
 struct GridForward {
   const GridLayout& layout;
@@ -163,14 +177,5 @@ struct GridBackward {
   float* table_gradient;
 };
 PIXVOX_OPERATION(GridBackward);
-
-struct GridInputGradient {
-  const GridLayout& layout;
-  const float* positions;
-  const void* table;
-  Features gradient;
-  float* out;
-};
-PIXVOX_OPERATION(GridInputGradient);
 
 }  // namespace pixvox::fields

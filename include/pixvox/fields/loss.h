@@ -1,29 +1,64 @@
 #pragma once
 
-#include "pixvox/core/scalar.h"
+#include "pixvox/core/dual.h"
 
 namespace pixvox::fields {
 
 // `external` is a loss computed elsewhere: its targets are the gradient itself.
-enum class LossType { l2, relative_l2, external };
-
-struct LossTerm {
-  float value;
-  float slope;
+enum class LossType {
+  l2,
+  relative_l2,
+  relative_l2_luminance,
+  l1,
+  relative_l1,
+  mape,
+  smape,
+  cross_entropy,
+  variance,
+  external
 };
 
 struct Objective {
   LossType type;
-  const float* targets;  // row-major, as wide as the unpadded output
-  float weight;          // of each element; one over their count gives the mean
+  const float* targets;    // row-major, as wide as the unpadded output
+  const float* densities;  // of sampling each target, which its term is divided by; or null
+  float weight;            // of each term; one over their count gives the mean
 
-  PIXVOX_SHARED LossTerm term(float prediction, float target) const {
+  // What `term` needs to know of a whole sample. prediction(column) gives its outputs.
+  template <class Prediction>
+  PIXVOX_SHARED float luminance(int n_outputs, Prediction&& prediction) const {
+    if (type != LossType::relative_l2_luminance) return 0;
+    float sum = 0;
+    PIXVOX_NO_UNROLL
+    for (int column = 0; column < (n_outputs >= 6 ? 6 : 3); ++column) {
+      sum += (column % 3 == 0 ? 0.299f : column % 3 == 1 ? 0.587f : 0.114f) * prediction(column);
+    }
+    return sum;
+  }
+
+  // One output's share of the loss, and its derivative. `index` is that of its target.
+  PIXVOX_SHARED Dual term(float prediction, float target, float luminance, int64_t index) const {
     if (type == LossType::external) return {0, target};
+    const float density = densities ? densities[index] : 1;
     const float error = prediction - target;
-    // The denominator counts as a constant in the slope.
-    const float factor =
-        type == LossType::relative_l2 ? weight / (prediction * prediction + 0.01f) : weight;
-    return {factor * error * error, 2 * factor * error};
+    Dual top(error * error, 2 * error);
+    float bottom = 1;  // counts as a constant in the derivative
+    if (type == LossType::relative_l2) {
+      bottom = prediction * prediction + 0.01f;
+    } else if (type == LossType::relative_l2_luminance) {
+      bottom = luminance * luminance + 0.01f;
+    } else if (type == LossType::cross_entropy) {
+      top = {-target * logf(prediction), -target / prediction};
+    } else if (type == LossType::variance) {
+      top = target * target * Dual(1 / prediction - 1 / density, -1 / (prediction * prediction));
+    } else if (type != LossType::l2) {
+      top = {fabsf(error), copysignf(1, error)};
+      if (type == LossType::relative_l1) bottom = fabsf(prediction) + 0.01f;
+      if (type == LossType::mape) bottom = fabsf(target) + 0.01f;
+      if (type == LossType::smape) bottom = (fabsf(prediction) + fabsf(target)) / 2 + 0.01f;
+    }
+    const float factor = weight / (bottom * density);
+    return {factor * top.value, factor * top.slope};
   }
 };
 

@@ -1,4 +1,4 @@
-// A ReLU network without biases, whose layers all run in one pass over the samples.
+// A network without biases, whose layers all run in one pass over the samples.
 #pragma once
 
 #include "pixvox/core/launch.h"
@@ -11,6 +11,7 @@ namespace pixvox::fields {
 struct MlpOptions {
   int n_neurons;
   int n_hidden_layers;
+  Activation activation;
   Activation output_activation;
 };
 

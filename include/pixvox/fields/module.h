@@ -35,6 +35,7 @@ class Module {
     Array params;
     LossType loss_type;
     Array targets;
+    Array densities;  // optional
     Array param_gradient;
     Array input_gradient;
     Array loss;
@@ -45,9 +46,7 @@ class Module {
 
  private:
   int feature_columns() const { return network_ ? network_->n_inputs : encoding_->width(); }
-  const void* encoding_params(const Array& params) const;
-  void encode(const float* inputs, const Array& params, const Features& out,
-              const Stream& stream) const;
+  const char* encoding_params(const Array& params) const;
 
   std::shared_ptr<Encoding> encoding_;
   std::optional<MlpShape> network_;

@@ -12,6 +12,15 @@ namespace pixvox::fields {
 // The seed of the generator that a Trainer's initial parameters come from, as in tiny-cuda-nn.
 uint32_t trainer_generator_seed(uint32_t seed);
 
+// Contiguous f32 arrays on the trainer's device.
+struct Batch {
+  Array inputs;
+  Array targets;
+  Array densities;  // optional
+
+  int64_t rows() const { return inputs.view.shape[0]; }
+};
+
 // Trains parameters that the caller holds. Threads may share it: their calls take turns.
 class Trainer {
  public:
@@ -20,13 +29,13 @@ class Trainer {
           const AdamOptions& adam, float learning_rate, const Stream& stream);
 
   // Keeps the batch's loss, which is 0 for an empty one.
-  void forward(const Array& inputs, const Array& targets, const Stream& stream);
+  void forward(const Batch& batch, const Stream& stream);
   // Also adds its gradient to `gradient()`.
-  void backward(const Array& inputs, const Array& targets, const Stream& stream);
+  void backward(const Batch& batch, const Stream& stream);
   // Applies `gradient()` and clears it.
   void optimizer_step(const Stream& stream);
   // `backward` and `optimizer_step`, as one graph on a GPU. An empty batch changes no parameter.
-  void step(const Array& inputs, const Array& targets, const Stream& stream);
+  void step(const Batch& batch, const Stream& stream);
 
   void set_learning_rate(float learning_rate, const Stream& stream);
   // These two wait for the device.
@@ -36,23 +45,24 @@ class Trainer {
   const Array& gradient() const { return gradient_; }
 
  private:
-  struct Batch {
+  // What a recorded step has frozen.
+  struct BatchKey {
     const void* inputs;
     const void* targets;
+    const void* densities;
     int64_t rows;
-    bool operator==(const Batch&) const = default;
+    bool operator==(const BatchKey&) const = default;
   };
   struct RecordedStep {
     explicit RecordedStep(Device device) : graph(device) {}
-    Batch batch{};
+    BatchKey key{};
     Graph graph;
   };
 
   void reserve_workspace(int64_t rows, const Stream& stream);
-  void launch_backward(const Array& inputs, const Array& targets, const Array& gradient,
-                       const Stream& stream) const;
+  void launch_backward(const Batch& batch, const Array& gradient, const Stream& stream) const;
   void launch_adam(const Stream& stream) const;
-  Graph& recorded_step(const Array& inputs, const Array& targets, const Stream& stream);
+  Graph& recorded_step(const Batch& batch, const Stream& stream);
 
   const Module module_;
   const LossType loss_type_;

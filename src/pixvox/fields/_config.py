@@ -5,7 +5,8 @@ import difflib
 import json
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, get_args
@@ -15,46 +16,47 @@ from pixvox._log import Severity, log
 from pixvox._typing import FilePath
 from pixvox.errors import ConfigError
 from pixvox.fields import _rules as rules
-from pixvox.fields._components import (
-    L2,
-    MLP,
-    Adam,
-    Component,
+from pixvox.fields._component import Component, require_kind
+from pixvox.fields._encodings import (
+    MOST_NESTING,
+    NRC,
+    PART_KEYS,
+    Composite,
     DenseGrid,
     Encoding,
     Grid,
     HashGrid,
-    Identity,
-    Loss,
-    Optimizer,
-    RelativeL2,
+    OneBlob,
+    Part,
     TiledGrid,
 )
-from pixvox.fields._native import require_component
+from pixvox.fields._losses import Loss, RelativeL2
+from pixvox.fields._networks import MLP
+from pixvox.fields._optimizers import Adam, Optimizer
 
 LARGEST_FILE = 1 << 20
 
 _GRIDS = {"Hash": HashGrid, "Dense": DenseGrid, "Tiled": TiledGrid, "Tile": TiledGrid}
 _OTYPES: dict[str, Mapping[str, type[Component]]] = {
-    "encoding": {
-        "Grid": HashGrid,
-        "HashGrid": HashGrid,
-        "DenseGrid": DenseGrid,
-        "TiledGrid": TiledGrid,
-        "Identity": Identity,
-    },
+    "encoding": {kind.otype: kind for kind in get_args(Encoding)}
+    | {"Grid": HashGrid, "OneBlobFrequency": NRC},
     "network": dict.fromkeys(["FullyFusedMLP", "MegakernelMLP", "CutlassMLP", "MLP"], MLP),
-    "loss": {"L2": L2, "RelativeL2": RelativeL2},
+    "loss": {kind.otype: kind for kind in get_args(Loss)},
     "optimizer": {"Adam": Adam},
 }
-_DEFAULT_OTYPES = {"network": "MLP", "loss": "RelativeL2", "optimizer": "Adam"}
+_DEFAULT_OTYPES = {
+    "encoding": "OneBlob",
+    "network": "MLP",
+    "loss": "RelativeL2",
+    "optimizer": "Adam",
+}
 
 # Keys that tiny-cuda-nn knows, and that change nothing here.
 _IDLE_KEYS = {
     "encoding": ["n_trailing_dims_to_ignore", "log2_hashmap_size", "hash"],
     "network": ["feedback_alignment", "n_input_dims", "n_output_dims"],
 }
-_GRID_OPTIONS_OFF = ["stochastic_interpolation", "fixed_point_pos"]
+
 _GRID_TOTALS = ["n_features", "n_grid_features"]
 
 # Strings are matched too, so that a comment marker inside one is passed over.
@@ -91,8 +93,7 @@ def _truncated(value: Any) -> Any:
 
 def _resolve_grid(kind: type[Component], options: dict[str, Any]) -> type[Component]:
     """Apply the keys that a grid has in JSON alone."""
-    for key in _GRID_OPTIONS_OFF:
-        rules.one_of(False)(key, options.get(key, False))
+    rules.one_of(False)("fixed_point_pos", options.get("fixed_point_pos", False))
     for key in _GRID_TOTALS:
         if key not in options:
             continue
@@ -107,15 +108,38 @@ def _resolve_grid(kind: type[Component], options: dict[str, Any]) -> type[Compon
     return _GRIDS[rules.one_of(*_GRIDS)("type", options["type"])] if "type" in options else kind
 
 
-def _build(member: str, options: dict[str, Any]) -> Component:
+@contextmanager
+def _inside(place: str) -> Iterator[None]:
+    """Make a message that begins with a key begin with the whole path to it."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{place}.{error}") from None
+
+
+def _parts(nested: object, depth: int) -> list[Part]:
+    if not isinstance(nested, list | tuple):
+        raise rules.refusal("nested", nested, "a list of encodings")
+    if depth == MOST_NESTING:
+        raise ConfigError(f"nested goes more than {MOST_NESTING} Composites deep")
+    parts = []
+    for index, written in enumerate(nested):
+        options = _require_object(f"nested[{index}]", written)
+        inputs = {key: _truncated(options.pop(key, None)) for key in PART_KEYS}
+        with _inside(f"nested[{index}]"):
+            parts.append(Part(_build("encoding", options, depth + 1), **inputs))
+    return parts
+
+
+def _build(member: str, options: dict[str, Any], depth: int = 0) -> Any:
     otypes = _OTYPES[member]
-    if "otype" not in options and member not in _DEFAULT_OTYPES:
-        raise ConfigError(f"otype is missing; expected one of {', '.join(otypes)}")
-    kind = otypes[rules.one_of(*otypes)("otype", options.get("otype", _DEFAULT_OTYPES.get(member)))]
-    other_keys = ["otype", *_IDLE_KEYS.get(member, [])]
+    kind = otypes[rules.one_of(*otypes)("otype", options.get("otype", _DEFAULT_OTYPES[member]))]
+    other_keys = ["otype", *_IDLE_KEYS.get(member, []), *(PART_KEYS if depth else [])]
     if issubclass(kind, Grid):
         kind = _resolve_grid(kind, options)
-        other_keys += ["type", *_GRID_OPTIONS_OFF, *_GRID_TOTALS]
+        other_keys += ["type", "fixed_point_pos", *_GRID_TOTALS]
+    elif kind is Composite:
+        options["nested"] = _parts(options.get("nested"), depth)
     types = {option.name: get_args(option.type)[0] for option in dataclasses.fields(kind)}
     _warn_of_unknown(options, [*types, *other_keys], member)
     given = {key: value for key, value in options.items() if key in types}
@@ -124,24 +148,22 @@ def _build(member: str, options: dict[str, Any]) -> Component:
 
 def _parse_member(config: Mapping[str, Any], member: str) -> Any:
     options = _require_object(member, config.get(member, {}))
-    try:
+    with _inside(member):
         return _build(member, options)
-    except ConfigError as error:
-        raise ConfigError(f"{member}.{error}") from None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
     """A whole tiny-cuda-nn configuration."""
 
-    encoding: Encoding
+    encoding: Encoding = dataclasses.field(default_factory=OneBlob)
     network: MLP = dataclasses.field(default_factory=MLP)
     loss: Loss = dataclasses.field(default_factory=RelativeL2)
     optimizer: Optimizer = dataclasses.field(default_factory=Adam)
 
     def __post_init__(self) -> None:
         for member in dataclasses.fields(self):
-            require_component(member.name, getattr(self, member.name), member.type)
+            require_kind(member.name, getattr(self, member.name), member.type)
 
     @classmethod
     def from_json(cls, config: Mapping[str, Any] | str) -> Self:

@@ -6,8 +6,9 @@ from pixvox._device import resolve_device
 from pixvox._typing import AnyArray, ArrayT, FilePath
 from pixvox.fields import _model_file
 from pixvox.fields import _rules as rules
-from pixvox.fields._components import MLP, Encoding
+from pixvox.fields._encodings import Encoding
 from pixvox.fields._native import field_module
+from pixvox.fields._networks import MLP
 
 check_seed = rules.whole(0, 2**32 - 1)
 
@@ -24,7 +25,7 @@ class Field:
     """A function from positions to values: an encoding, a network and their parameters.
 
     Args:
-        n_input_dims: The length of a position; 2 or 3 for a grid, which covers [0, 1] on each axis.
+        n_input_dims: The length of a position. Encodings expect [0, 1] on each axis.
         n_output_dims: The length of a value.
         encoding: What turns a position into the network's input.
         network: The network.

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from pixvox._files import naming_file, quoted, replacing
 from pixvox._typing import FilePath
 from pixvox.errors import ArgumentError, FileError
-from pixvox.fields._components import MLP, Encoding
 from pixvox.fields._config import Config
+from pixvox.fields._encodings import Encoding
 from pixvox.fields._native import field_module
+from pixvox.fields._networks import MLP
 
 FORMAT = "pixvox.field"
 VERSION = 1

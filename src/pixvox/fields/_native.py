@@ -1,69 +1,99 @@
 """Turns components into the extension's objects."""
 
-import dataclasses
 from typing import Any, get_args
 
 from pixvox import _core
-from pixvox.errors import ArgumentTypeError
+from pixvox.fields import _encodings as encodings
 from pixvox.fields import _rules as rules
-from pixvox.fields._components import (
-    L2,
-    MLP,
-    OUTPUT_ACTIVATIONS,
-    DenseGrid,
-    Encoding,
-    HashGrid,
-    Identity,
-    RelativeL2,
-    TiledGrid,
-)
+from pixvox.fields._component import require_kind
+from pixvox.fields._encodings import Encoding
+from pixvox.fields._networks import MLP, Activation
 
 # Both in the order of their C++ enums.
-GRID_TYPES = (HashGrid, DenseGrid, TiledGrid)
-LOSS_TYPES = (L2, RelativeL2)
+_GridType = encodings.HashGrid | encodings.DenseGrid | encodings.TiledGrid
+_BasisType = (
+    encodings.Identity
+    | encodings.Frequency
+    | encodings.TriangleWave
+    | encodings.OneBlob
+    | encodings.SphericalHarmonics
+)
 
-_dimension_count = rules.whole(1, 4096)
-
-
-def require_component(name: str, value: object, kinds: Any) -> None:
-    """`kinds` is a class or a union of classes."""
-    if not isinstance(value, kinds):
-        expected = " or ".join(f"{kind.__name__}(...)" for kind in get_args(kinds) or [kinds])
-        raise ArgumentTypeError(f"{name} is {value!r}; expected {expected}")
-
-
-def type_code(component: object, types: tuple[type, ...]) -> int:
-    return next(code for code, kind in enumerate(types) if isinstance(component, kind))
+_dimension_count = rules.whole(1, encodings.MOST_DIMS)
 
 
-def _encoding_arguments(encoding: Encoding) -> tuple[str, dict[str, Any]]:
-    options = dataclasses.asdict(encoding)
-    if isinstance(encoding, Identity):
-        return "identity", options
-    if isinstance(encoding, DenseGrid):
-        options["per_level_scale"] = encoding._resolved_scale()
-    return "grid", {"type": type_code(encoding, GRID_TYPES), "log2_hashmap_size": 0, **options}
+def enum_value(value: object, choices: Any) -> int:
+    """Return the place of a name in a Literal, or of a component's class in a union."""
+    return next(
+        place
+        for place, choice in enumerate(get_args(choices))
+        if (isinstance(value, choice) if isinstance(choice, type) else value == choice)
+    )
+
+
+def _grid(n_inputs: int, grid: encodings.Grid) -> _core.Encoding:
+    options = {"log2_hashmap_size": 0, "hash": "CoherentPrime"} | vars(grid)
+    options["type"] = enum_value(grid, _GridType)
+    options["hash"] = enum_value(options["hash"], encodings.Hash)
+    options["interpolation"] = enum_value(grid.interpolation, encodings.Interpolation)
+    if isinstance(grid, encodings.DenseGrid):
+        options["per_level_scale"] = grid._resolved_scale()
+    return _core.Encoding.grid(n_inputs, options)
+
+
+def _composite(n_inputs: int, composite: encodings.Composite) -> _core.Encoding:
+    children = [
+        (_encoding(len(inputs), part.encoding), inputs.start)
+        for part, inputs in zip(composite.nested, composite._ranges(n_inputs), strict=True)
+        if inputs
+    ]
+    reduction = enum_value(composite.reduction, encodings.Reduction)
+    return _core.Encoding.composite(n_inputs, reduction, children)
+
+
+def _encoding(n_inputs: int, encoding: Encoding) -> _core.Encoding:
+    def basis(kind: Encoding, order: int, scale: float = 1, offset: float = 0) -> _core.Encoding:
+        options = {"order": order, "scale": scale, "offset": offset}
+        return _core.Encoding.basis(n_inputs, options | {"type": enum_value(kind, _BasisType)})
+
+    match encoding:
+        case encodings.Grid():
+            return _grid(n_inputs, encoding)
+        case encodings.Composite():
+            return _composite(n_inputs, encoding)
+        case encodings.NRC():
+            return _composite(n_inputs, encoding._expanded())
+        case encodings.Identity():
+            return basis(encoding, 1, encoding.scale, encoding.offset)
+        case encodings.Frequency() | encodings.TriangleWave():
+            return basis(encoding, encoding.n_frequencies)
+        case encodings.OneBlob():
+            return basis(encoding, encoding.n_bins)
+        case encodings.SphericalHarmonics():
+            return basis(encoding, encoding.degree)
+        case encodings.Empty():
+            # No frequencies give no columns.
+            return basis(encodings.Frequency(), 0)
+
+
+def _checked_encoding(n_input_dims: int, encoding: Encoding) -> _core.Encoding:
+    require_kind("encoding", encoding, Encoding)
+    return _encoding(_dimension_count("n_input_dims", n_input_dims), encoding)
 
 
 def encoding_module(n_input_dims: int, encoding: Encoding) -> _core.Module:
     """Return an encoding that stands alone."""
-    require_component("encoding", encoding, Encoding)
-    return _core.Module(
-        _dimension_count("n_input_dims", n_input_dims), *_encoding_arguments(encoding)
-    )
+    return _core.Module(_checked_encoding(n_input_dims, encoding))
 
 
 def field_module(
     n_input_dims: int, n_output_dims: int, encoding: Encoding, network: MLP
 ) -> _core.Module:
     """Return an encoding joined to a network."""
-    require_component("encoding", encoding, Encoding)
-    require_component("network", network, MLP)
-    options = dataclasses.asdict(network)
-    options["output_activation"] = OUTPUT_ACTIVATIONS.index(network.output_activation)
-    return _core.Module(
-        _dimension_count("n_input_dims", n_input_dims),
-        *_encoding_arguments(encoding),
-        options,
-        _dimension_count("n_output_dims", n_output_dims),
-    )
+    require_kind("network", network, MLP)
+    options = vars(network) | {
+        "activation": enum_value(network.activation, Activation),
+        "output_activation": enum_value(network.output_activation, Activation),
+    }
+    n_outputs = _dimension_count("n_output_dims", n_output_dims)
+    return _core.Module(_checked_encoding(n_input_dims, encoding), options, n_outputs)

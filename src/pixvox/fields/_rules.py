@@ -66,6 +66,10 @@ def one_of(*choices: int | str | bool) -> Rule:
     return check
 
 
+def optional(rule: Rule) -> Rule:
+    return lambda name, value: None if value is None else rule(name, value)
+
+
 finite = real()
 positive = real("a positive, finite number", lambda value: value > 0)
 not_negative = real("a finite number of at least 0", lambda value: value >= 0)

@@ -2,10 +2,13 @@ import dataclasses
 
 from pixvox import _core
 from pixvox._typing import AnyArray
+from pixvox.errors import ConfigError
 from pixvox.fields import _rules as rules
-from pixvox.fields._components import Adam, Loss, Optimizer, RelativeL2
+from pixvox.fields._component import require_kind
 from pixvox.fields._field import Field
-from pixvox.fields._native import LOSS_TYPES, require_component, type_code
+from pixvox.fields._losses import Loss, RelativeL2, RelativeL2Luminance
+from pixvox.fields._native import enum_value
+from pixvox.fields._optimizers import Adam, Optimizer
 
 _DEFAULT_LOSS = RelativeL2()
 _DEFAULT_OPTIMIZER = Adam()
@@ -15,22 +18,29 @@ class Trainer:
     """Fits a field's parameters, in place, to batches of positions and target values.
 
     A batch is float32 ``inputs`` of shape ``(n, n_input_dims)`` and float32 ``targets`` of shape
-    ``(n, n_output_dims)``, on the field's device or on the host. On a GPU, calls return before
-    their work has ended; only `read_loss`, `learning_rate` and `n_steps` wait for it.
+    ``(n, n_output_dims)``, on the field's device or on the host. ``pdf``, shaped like ``targets``,
+    is the density that each was sampled with, and divides its term of the loss.
+
+    On a GPU, calls return before their work has ended; only `read_loss`, `learning_rate` and
+    `n_steps` wait for it.
     """
 
     def __init__(
         self, field: Field, *, loss: Loss = _DEFAULT_LOSS, optimizer: Optimizer = _DEFAULT_OPTIMIZER
     ) -> None:
-        require_component("field", field, Field)
-        require_component("loss", loss, Loss)
-        require_component("optimizer", optimizer, Optimizer)
+        require_kind("field", field, Field)
+        require_kind("loss", loss, Loss)
+        require_kind("optimizer", optimizer, Optimizer)
+        if isinstance(loss, RelativeL2Luminance) and field.n_output_dims < 3:
+            raise ConfigError(
+                f"n_output_dims is {field.n_output_dims}; RelativeL2Luminance needs at least 3"
+            )
         self._field = field
         self._native = _core.Trainer(
             field._module,
             field._weights,
             field._working_weights,
-            type_code(loss, LOSS_TYPES),
+            enum_value(loss, Loss),
             dataclasses.asdict(optimizer),
         )
 
@@ -52,17 +62,17 @@ class Trainer:
         """How many times the optimizer has stepped."""
         return self._native.read_clock()[1]
 
-    def step(self, inputs: AnyArray, targets: AnyArray) -> None:
+    def step(self, inputs: AnyArray, targets: AnyArray, *, pdf: AnyArray | None = None) -> None:
         """Do `backward` and `optimizer_step`, as one graph on a GPU. Skip an empty batch."""
-        self._native.step(inputs, targets)
+        self._native.step(inputs, targets, pdf)
 
-    def forward(self, inputs: AnyArray, targets: AnyArray) -> None:
+    def forward(self, inputs: AnyArray, targets: AnyArray, *, pdf: AnyArray | None = None) -> None:
         """Compute a batch's loss, for `read_loss`, and change nothing else."""
-        self._native.forward(inputs, targets)
+        self._native.forward(inputs, targets, pdf)
 
-    def backward(self, inputs: AnyArray, targets: AnyArray) -> None:
+    def backward(self, inputs: AnyArray, targets: AnyArray, *, pdf: AnyArray | None = None) -> None:
         """Compute a batch's loss, and add its gradient to what the next optimizer step applies."""
-        self._native.backward(inputs, targets)
+        self._native.backward(inputs, targets, pdf)
 
     def optimizer_step(self) -> None:
         """Apply the gradient gathered so far, and clear it."""

@@ -1,0 +1,35 @@
+"""The parts of a model are frozen dataclasses, with tiny-cuda-nn's names and defaults."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, TypeAlias, get_args
+
+from pixvox.errors import ArgumentTypeError
+from pixvox.fields import _rules as rules
+
+Finite: TypeAlias = Annotated[float, rules.finite]
+NotNegative: TypeAlias = Annotated[float, rules.not_negative]
+Flag: TypeAlias = Annotated[bool, rules.flag]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Component:
+    """Each option's annotation carries the rule that checks it."""
+
+    otype: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        for option in dataclasses.fields(self):
+            rule = get_args(option.type)[1]
+            object.__setattr__(self, option.name, rule(option.name, getattr(self, option.name)))
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the object that stands for this in a tiny-cuda-nn configuration."""
+        return {"otype": self.otype} | {k: v for k, v in vars(self).items() if v is not None}
+
+
+def require_kind(name: str, value: object, kinds: Any) -> None:
+    """`kinds` is a class or a union of classes."""
+    if not isinstance(value, kinds):
+        expected = " or ".join(f"{kind.__name__}(...)" for kind in get_args(kinds) or [kinds])
+        raise ArgumentTypeError(f"{name} is {value!r}; expected {expected}")

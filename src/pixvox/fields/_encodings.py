@@ -1,0 +1,226 @@
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeAlias, get_args
+
+import numpy as np
+
+from pixvox.errors import ConfigError
+from pixvox.fields import _rules as rules
+from pixvox.fields._component import Component, Finite, Flag, require_kind
+
+MOST_DIMS = 4096
+MOST_PARTS = 64
+MOST_NESTING = 8
+
+# Each in the order of its C++ enum.
+Interpolation: TypeAlias = Literal["Linear", "Smoothstep", "Nearest"]
+Hash: TypeAlias = Literal["CoherentPrime", "Prime", "ReversedPrime", "BaseConvert", "Rng"]
+Reduction: TypeAlias = Literal["Concatenation", "Sum", "Product"]
+
+_Frequencies: TypeAlias = Annotated[int, rules.whole(1, 64)]
+_Bins: TypeAlias = Annotated[int, rules.one_of(*(2**power for power in range(11)))]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grid(Component):
+    n_levels: Annotated[int, rules.whole(1, 128)] = 16
+    n_features_per_level: Annotated[int, rules.one_of(1, 2, 4, 8)] = 2
+    base_resolution: Annotated[int, rules.whole(1, 2**24)] = 16
+    interpolation: Annotated[Interpolation, rules.one_of(*get_args(Interpolation))] = "Linear"
+    stochastic_interpolation: Flag = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class HashGrid(Grid):
+    """Grids of rising resolution, hashed into 2 ** log2_hashmap_size entries where larger.
+
+    Level l has about base_resolution * per_level_scale ** l vertices along each axis of the unit
+    cube. With stochastic_interpolation, a sample's gradient goes to one corner of its cell.
+    """
+
+    otype = "HashGrid"
+
+    per_level_scale: Annotated[float, rules.positive] = 2.0
+    log2_hashmap_size: Annotated[int, rules.whole(0, 31)] = 19
+    hash: Annotated[Hash, rules.one_of(*get_args(Hash))] = "CoherentPrime"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TiledGrid(Grid):
+    """Grids of rising resolution that each repeat a table as large as the coarsest one's."""
+
+    otype = "TiledGrid"
+
+    per_level_scale: Annotated[float, rules.positive] = 2.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class DenseGrid(Grid):
+    """Grids of rising resolution, stored whole. By default the finest has 256 vertices a side."""
+
+    otype = "DenseGrid"
+
+    per_level_scale: Annotated[float | None, rules.optional(rules.positive)] = None
+
+    def _resolved_scale(self) -> float:
+        if self.per_level_scale is not None:
+            return self.per_level_scale
+        # Every step rounds to float32, because the last bit can change the size of a table.
+        span = np.float32(math.log(np.float32(256 / self.base_resolution)))
+        return float(np.float32(math.exp(span / np.float32(max(self.n_levels - 1, 1)))))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity(Component):
+    """scale * x + offset."""
+
+    otype = "Identity"
+
+    scale: Finite = 1.0
+    offset: Finite = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Empty(Component):
+    """Takes inputs and gives nothing, to leave them out of a Composite."""
+
+    otype = "Empty"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Frequency(Component):
+    """The sine and cosine of 2 ** k * pi * x, for each k below n_frequencies."""
+
+    otype = "Frequency"
+
+    n_frequencies: _Frequencies = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class TriangleWave(Component):
+    """Triangle waves from -1 to 1, each of twice the frequency of the one before."""
+
+    otype = "TriangleWave"
+
+    n_frequencies: _Frequencies = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class OneBlob(Component):
+    """A smooth one-hot code over n_bins bins that wrap around [0, 1]."""
+
+    otype = "OneBlob"
+
+    n_bins: _Bins = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class SphericalHarmonics(Component):
+    """The degree ** 2 real harmonics of the unit vector 2 * x - 1, which is not normalised."""
+
+    otype = "SphericalHarmonics"
+
+    degree: Annotated[int, rules.whole(1, 8)] = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class NRC(Component):
+    """TriangleWave on inputs 0 to 2, OneBlob on 3 to 7, and Identity on the rest."""
+
+    otype = "NRC"
+
+    n_frequencies: _Frequencies = 12
+    n_bins: _Bins = 4
+
+    def _expanded(self) -> "Composite":
+        waves, blobs = TriangleWave(n_frequencies=self.n_frequencies), OneBlob(n_bins=self.n_bins)
+        return Composite(nested=[Part(waves, 3), Part(blobs, 5), Part(Identity())])
+
+
+@dataclass(frozen=True)
+class Part:
+    """One encoding of a Composite, and the inputs that it reads.
+
+    It starts where the part before it ended, or at dims_to_encode_begin. One part may leave out
+    n_dims_to_encode and take the remaining inputs, unless any part gives a beginning.
+    """
+
+    encoding: "Encoding"
+    n_dims_to_encode: int | None = None
+    dims_to_encode_begin: int | None = None
+
+    def __post_init__(self) -> None:
+        require_kind("encoding", self.encoding, Encoding)
+        rule = rules.optional(rules.whole(0, MOST_DIMS))
+        for name in PART_KEYS:
+            object.__setattr__(self, name, rule(name, getattr(self, name)))
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the object that stands for this in a Composite's "nested"."""
+        ranges = {name: getattr(self, name) for name in PART_KEYS}
+        return self.encoding.to_json() | {k: v for k, v in ranges.items() if v is not None}
+
+
+PART_KEYS = ("n_dims_to_encode", "dims_to_encode_begin")
+
+
+def _parts(name: str, value: object) -> tuple[Part, ...]:
+    if not isinstance(value, list | tuple) or not 1 <= len(value) <= MOST_PARTS:
+        raise rules.refusal(name, value, f"a list of 1 to {MOST_PARTS} encodings")
+    for index, part in enumerate(value):
+        require_kind(f"{name}[{index}]", part, Part)
+    if _nesting(value) > MOST_NESTING:
+        raise ConfigError(f"{name} goes more than {MOST_NESTING} Composites deep")
+    return tuple(value)
+
+
+def _nesting(parts: Sequence[Part]) -> int:
+    inner = [part.encoding.nested for part in parts if isinstance(part.encoding, Composite)]
+    return 1 + max(map(_nesting, inner), default=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Composite(Component):
+    """Different encodings for different inputs, side by side, summed or multiplied."""
+
+    otype = "Composite"
+
+    nested: Annotated[Sequence[Part], _parts]
+    reduction: Annotated[Reduction, rules.one_of(*get_args(Reduction))] = "Concatenation"
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"nested": [part.to_json() for part in self.nested]}
+
+    def _ranges(self, n_inputs: int) -> list[range]:
+        """Return the inputs that each part reads."""
+        counts = [part.n_dims_to_encode for part in self.nested]
+        claimed = sum(count or 0 for count in counts)
+        is_placed = any(part.dims_to_encode_begin is not None for part in self.nested)
+        if counts.count(None) > (0 if is_placed else 1):
+            allowed = "none may beside dims_to_encode_begin" if is_placed else "only one may"
+            raise ConfigError(f"{counts.count(None)} parts omit n_dims_to_encode; {allowed}")
+        ranges, cursor = [], 0
+        for part, count in zip(self.nested, counts, strict=True):
+            begin = cursor if part.dims_to_encode_begin is None else part.dims_to_encode_begin
+            cursor = begin + (max(n_inputs - claimed, 0) if count is None else count)
+            ranges.append(range(begin, cursor))
+        needed = max((inputs.stop for inputs in ranges if inputs), default=0)
+        if not 0 < needed <= n_inputs:
+            raise ConfigError(f"a Composite reads {needed} inputs; expected 1 to {n_inputs}")
+        return ranges
+
+
+Encoding: TypeAlias = (
+    HashGrid
+    | DenseGrid
+    | TiledGrid
+    | Identity
+    | Empty
+    | Frequency
+    | TriangleWave
+    | OneBlob
+    | SphericalHarmonics
+    | NRC
+    | Composite
+)
