@@ -104,36 +104,3 @@ def away_from_kinks(field, params, rng, n):
             _, margin = predict(field, leaf(x), leaf(params))
         kept = np.concatenate([kept, x[margin.numpy() > 3e-3]])
     return kept[:n]
-
-
-def adam(options, weights, gradients, n_matrix):
-    """Return the weights after a step for each of the gradients."""
-    w = weights.astype(np.float64)
-    m, v, k = np.zeros((3, len(w)))
-    is_matrix = np.arange(len(w)) < n_matrix
-    beta1, beta2 = float(F32(options.beta1)), float(F32(options.beta2))
-    for step, gradient in enumerate(gradients, 1):
-        live = np.where(
-            is_matrix, options.optimize_matrix_params, options.optimize_non_matrix_params
-        )
-        if options.skip_zero_grad_non_matrix_params:
-            live &= is_matrix | (gradient != 0)
-        g = (gradient + np.where(is_matrix, options.l2_reg, options.non_matrix_l2_reg) * w)[live]
-        if options.gradient_clipping_magnitude:
-            g = g.clip(-options.gradient_clipping_magnitude, options.gradient_clipping_magnitude)
-        m[live] = beta1 * m[live] + (1 - beta1) * g
-        v[live] = beta2 * v[live] + (1 - beta2) * g * g
-        k[live] += 1
-        rate = options.learning_rate * np.sqrt(1 - beta2 ** k[live]) / (1 - beta1 ** k[live])
-        rate *= np.where(is_matrix, 1, options.non_matrix_learning_rate_factor)[live]
-        effective = rate / (np.sqrt(v[live]) + options.epsilon)
-        if options.adabound:
-            progress = (1 - beta2) * step
-            effective = effective.clip(0.1 - 0.1 / (progress + 1), 0.1 + 0.1 / progress)
-        decay = rate * (
-            options.relative_decay * w[live] + options.absolute_decay * np.sign(w[live])
-        )
-        w[live] -= decay + effective * m[live]
-        if options.clipping_magnitude:
-            w[live] = w[live].clip(-options.clipping_magnitude, options.clipping_magnitude)
-    return w

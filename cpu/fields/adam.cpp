@@ -25,11 +25,11 @@ void update(const AdamRule rule, int64_t count, float* __restrict gradient,
 }
 
 void update_class(const AdamStep& op, int64_t first, int64_t last, bool is_matrix) {
-  const AdamRule rule(op, op.clock->learning_rate, op.clock->steps, is_matrix);
+  const AdamRule rule(op, is_matrix);
   cpu::for_each_run(last - first, cpu::element_grain, [&](int64_t begin, int64_t end) {
     const int64_t at = first + begin;
     cpu::vectorised([&](auto) {
-      update(rule, end - begin, op.gradient + at, op.weights + at, op.first_moments + at,
+      update(rule, end - begin, op.gradient + at, op.weights.master + at, op.first_moments + at,
              op.second_moments + at, op.step_counts + at);
     });
   });
@@ -38,9 +38,10 @@ void update_class(const AdamStep& op, int64_t first, int64_t last, bool is_matri
 }  // namespace
 
 void run(const AdamStep& op, Cpu) {
+  if (!op.is_stepping()) return;
   update_class(op, 0, op.n_matrix_params, true);
   update_class(op, op.n_matrix_params, op.n_params, false);
-  ++op.clock->steps;
+  op.clock->steps += op.ticks_itself;
 }
 
 }  // namespace pixvox::fields

@@ -20,7 +20,7 @@ __device__ void update(const AdamStep& op, const AdamRule& rule, int64_t at) {
   if (nonzero) pack_at<N>(op.gradient + at) = {};
   if (!touched) return;
 
-  auto weights = pack_at<N>(op.weights + at);
+  auto weights = pack_at<N>(op.weights.master + at);
   auto first_moments = pack_at<N>(op.first_moments + at);
   auto second_moments = pack_at<N>(op.second_moments + at);
   auto step_counts = pack_at<N>(op.step_counts + at);
@@ -30,33 +30,36 @@ __device__ void update(const AdamStep& op, const AdamRule& rule, int64_t at) {
     rule.update(gradient[i], weights[i], first_moments[i], second_moments[i], step_counts[i]);
     half_weights[i] = convert<__half>(weights[i]);
   }
-  pack_at<N>(op.weights + at) = weights;
+  pack_at<N>(op.weights.master + at) = weights;
   pack_at<N>(op.first_moments + at) = first_moments;
   pack_at<N>(op.second_moments + at) = second_moments;
   pack_at<N>(op.step_counts + at) = step_counts;
-  pack_at<N>(op.half_weights + at) = half_weights;
+  pack_at<N>(op.weights.working + at) = half_weights;
 }
 
 // A thread takes four parameters, and leaves their state unread if none was touched.
 // Floor: 42 bytes for a touched parameter and 4 for any other.
-__global__ void __launch_bounds__(gpu::default_block_size, 6) adam_step(const AdamStep op) {
-  // Only AdaBound reads the count of steps, so any other step may advance it right here.
-  const uint32_t steps_done = op.options.adabound ? op.clock->steps : 0;
-  if (!op.options.adabound && gpu::first_index() == 0) atomicAdd(&op.clock->steps, 1);
+__global__ void __launch_bounds__(gpu::default_block_size, 6)
+    adam_step(const AdamStep op, bool is_aligned) {
+  if (!op.is_stepping()) return;
+  if (op.ticks_itself && gpu::first_index() == 0) atomicAdd(&op.clock->steps, 1);
   const int64_t at = 4 * gpu::first_index();
-  const AdamRule rule(op, op.clock->learning_rate, steps_done, at < op.n_matrix_params);
-  if (at + 4 <= op.n_params) return update<4>(op, rule, at);
-  for (int64_t last = at; last < op.n_params; ++last) update<1>(op, rule, last);
+  const AdamRule rule(op, at < op.n_matrix_params);
+  if (is_aligned && at + 4 <= op.n_params) return update<4>(op, rule, at);
+#pragma unroll 1
+  for (int64_t one = at; one < lesser(at + 4, op.n_params); ++one) update<1>(op, rule, one);
 }
-
-__global__ void count_step(AdamClock* clock) { ++clock->steps; }
 
 }  // namespace
 
 void run(const AdamStep& op, Gpu gpu) {
+  // A Composite's share may begin anywhere.
+  const bool is_aligned =
+      (reinterpret_cast<uintptr_t>(op.gradient) | reinterpret_cast<uintptr_t>(op.weights.master)) %
+          16 ==
+      0;
   const dim3 blocks(divide_up(op.n_params, 4 * gpu::default_block_size));
-  gpu::launch_kernel(adam_step, {blocks}, gpu, op);
-  if (op.options.adabound) gpu::launch_kernel(count_step, {1, 1}, gpu, op.clock);
+  gpu::launch_kernel(adam_step, {blocks}, gpu, op, is_aligned);
 }
 
 }  // namespace pixvox::fields

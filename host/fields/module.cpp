@@ -62,6 +62,13 @@ Module::Module(std::shared_ptr<Encoding> encoding, const MlpOptions& network, in
     fail(ErrorKind::config, "the encoding has no outputs for the network");
 }
 
+std::vector<int64_t> Module::matrix_sizes() const {
+  std::vector<int64_t> sizes;
+  for (int matrix = 0; network_ && matrix <= network_->n_hidden_layers; ++matrix)
+    sizes.push_back(network_->rows(matrix) * network_->columns(matrix));
+  return sizes;
+}
+
 bool Module::accepts(DType params, Device device) const {
   if (!device.is_gpu()) return params == DType::f32;
   return params == DType::f16 || (params == DType::f32 && !network_);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <random>
 
-#include "pixvox/core/matrix.h"
 #include "pixvox/core/pool.h"
 
 namespace pixvox::fields {
@@ -18,6 +17,11 @@ T read_back(const Array& array, const Stream& stream) {
   T value;
   copy_bytes(&value, Device{}, array.use(call), array.device(), sizeof value, stream);
   return value;
+}
+
+Weights use(const Params& params, Call& call) {
+  const bool has_copy = params.working.view.dtype == DType::f16;
+  return {params.master.use<float>(call), has_copy ? params.working.use<__half>(call) : nullptr};
 }
 
 // The same memory, but not the caller's hold on it, which a recorded step must not prolong.
@@ -36,28 +40,35 @@ uint32_t trainer_generator_seed(uint32_t seed) {
   return words[0];
 }
 
-Trainer::Trainer(const Module& module, const Array& weights, const Array& working_weights,
-                 LossType loss, const AdamOptions& adam, float learning_rate, const Stream& stream)
+Trainer::Trainer(const Module& module, const Params& model, LossType loss,
+                 const OptimizerOptions& optimizer, const Stream& stream)
     : module_(module),
       loss_type_(loss),
-      adam_(adam),
-      weights_(weights),
-      working_weights_(working_weights) {
-  // One allocation, so that a model too large to train is refused before any of it is touched.
-  const int64_t count = module.n_params(), pitch = round_up(count, 64);
-  const Array state =
-      Array::zeros({4 * pitch + 8}, DType::f32, stream, "the gradient and Adam's state");
-  gradient_ = state.slice(0, count);
-  first_moments_ = state.slice(pitch, count);
-  second_moments_ = state.slice(2 * pitch, count);
-  step_counts_ = state.slice(3 * pitch, count);
-  clock_ = state.slice(4 * pitch, sizeof(AdamClock) / sizeof(float));
-  loss_ = state.slice(4 * pitch + 4, 1);
-  set_learning_rate(learning_rate, stream);
+      model_(model),
+      trained_(model),
+      optimizer_(Optimizer::make(optimizer, {module.matrix_sizes(), module.n_params()}, stream)) {
+  gradient_ = Array::zeros({module.n_params()}, DType::f32, stream, "the gradient");
+  loss_ = Array::zeros({1}, DType::f32, stream);
+  if (!optimizer_->has_inference_weights()) return;
+  const auto twin = [&](const Array& array) {
+    return Array::empty(array.shape(), array.view.dtype, stream, "the weights in training");
+  };
+  trained_.master = twin(model.master);
+  trained_.working = stream.device.is_gpu() ? twin(model.working) : trained_.master;
+  adopt_model(stream);
+}
+
+void Trainer::adopt_model(const Stream& stream) {
+  if (!optimizer_->has_inference_weights()) return;
+  std::lock_guard lock(mutex_);
+  Call call(stream);
+  const float* weights = model_.master.use<float>(call);
+  launch(CopyWeights{weights, use(trained_, call), module_.n_params()}, stream);
+  optimizer_->adopt(weights, call, stream);
 }
 
 void Trainer::reserve_workspace(int64_t rows, const Stream& stream) {
-  const int64_t bytes = module_.backward_workspace_bytes(rows, working_weights_.view.dtype, stream);
+  const int64_t bytes = module_.backward_workspace_bytes(rows, trained_.working.view.dtype, stream);
   if (workspace_ && workspace_.bytes() >= bytes) return;
   // Batches that grow a little at a time should not cost an allocation each.
   const int64_t headroom = workspace_ ? bytes / 8 : 0;
@@ -69,7 +80,7 @@ void Trainer::reserve_workspace(int64_t rows, const Stream& stream) {
 void Trainer::launch_backward(const Batch& batch, const Array& gradient,
                               const Stream& stream) const {
   module_.backward({.inputs = batch.inputs,
-                    .params = working_weights_,
+                    .params = trained_.working,
                     .loss_type = loss_type_,
                     .targets = batch.targets,
                     .densities = batch.densities,
@@ -78,22 +89,10 @@ void Trainer::launch_backward(const Batch& batch, const Array& gradient,
                    workspace_, stream);
 }
 
-void Trainer::launch_adam(const Stream& stream) const {
+void Trainer::launch_optimizer(const Stream& stream) const {
   Call call(stream);
-  launch(AdamStep{.options = adam_,
-                  .log_beta1 = std::log(adam_.beta1),
-                  .log_beta2 = std::log(adam_.beta2),
-                  .n_params = module_.n_params(),
-                  .n_matrix_params = module_.n_matrix_params(),
-                  .clock = clock_.use<AdamClock>(call),
-                  .gradient = gradient_.use<float>(call),
-                  .weights = weights_.use<float>(call),
-                  .half_weights =
-                      stream.device.is_gpu() ? working_weights_.use<__half>(call) : nullptr,
-                  .first_moments = first_moments_.use<float>(call),
-                  .second_moments = second_moments_.use<float>(call),
-                  .step_counts = step_counts_.use<uint32_t>(call)},
-         stream);
+  optimizer_->step({nullptr, gradient_.use<float>(call), use(trained_, call), use(model_, call)},
+                   call, stream);
 }
 
 Graph& Trainer::recorded_step(const Batch& batch, const Stream& stream) {
@@ -107,7 +106,7 @@ Graph& Trainer::recorded_step(const Batch& batch, const Stream& stream) {
     step->key = {};
     step->graph.capture([&](const Stream& capturing) {
       launch_backward(addresses_only(batch, workspace_), gradient_, capturing);
-      launch_adam(capturing);
+      launch_optimizer(capturing);
     });
     step->key = key;
   }
@@ -129,7 +128,7 @@ void Trainer::backward(const Batch& batch, const Stream& stream) {
 
 void Trainer::optimizer_step(const Stream& stream) {
   std::lock_guard lock(mutex_);
-  launch_adam(stream);
+  launch_optimizer(stream);
 }
 
 void Trainer::step(const Batch& batch, const Stream& stream) {
@@ -145,19 +144,20 @@ void Trainer::step(const Batch& batch, const Stream& stream) {
   } else {
     reserve_workspace(rows, stream);
     launch_backward(batch, gradient_, stream);
-    launch_adam(stream);
+    launch_optimizer(stream);
   }
 }
 
 void Trainer::set_learning_rate(float learning_rate, const Stream& stream) {
-  static_assert(offsetof(AdamClock, learning_rate) == 0);
-  Call call(stream);
-  launch(FillColumns{Matrix::row_major(clock_.use(call), DType::f32, 1, 1), 0, 1, learning_rate},
-         stream);
+  fields::set_learning_rate(optimizer_->rate_clock(), learning_rate, stream);
 }
 
-AdamClock Trainer::read_clock(const Stream& stream) const {
-  return read_back<AdamClock>(clock_, stream);
+float Trainer::read_learning_rate(const Stream& stream) const {
+  return read_back<OptimizerClock>(optimizer_->rate_clock(), stream).learning_rate;
+}
+
+uint32_t Trainer::read_steps(const Stream& stream) const {
+  return read_back<OptimizerClock>(optimizer_->clock(), stream).steps;
 }
 
 float Trainer::read_loss(const Stream& stream) const { return read_back<float>(loss_, stream); }

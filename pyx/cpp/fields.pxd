@@ -102,9 +102,28 @@ cdef extern from "pixvox/fields/trainer.h" namespace "pixvox::fields" nogil:
         cbool optimize_non_matrix_params
         cbool skip_zero_grad_non_matrix_params
 
-    struct AdamClock:
+    enum class OptimizerType:
+        pass
+
+    struct DecaySchedule:
+        float decay_base
+        uint32_t decay_start
+        uint32_t decay_interval
+        uint32_t decay_end
+
+    cppclass OptimizerOptions:
+        OptimizerType type
         float learning_rate
-        uint32_t steps
+        AdamOptions update
+        DecaySchedule schedule
+        float blend
+        uint32_t period
+        int64_t n_params
+        vector[OptimizerOptions] nested
+
+    cppclass Params:
+        Array master
+        Array working
     uint32_t trainer_generator_seed(uint32_t) except +translate
 
     cppclass Batch:
@@ -114,15 +133,16 @@ cdef extern from "pixvox/fields/trainer.h" namespace "pixvox::fields" nogil:
 
     cppclass Trainer:
         Trainer(
-            const Module&, const Array&, const Array&, LossType, const AdamOptions&, float,
-            const Stream&,
+            const Module&, const Params&, LossType, const OptimizerOptions&, const Stream&
         ) except +translate
+        void adopt_model(const Stream&) except +translate
         void forward(const Batch&, const Stream&) except +translate
         void backward(const Batch&, const Stream&) except +translate
         void optimizer_step(const Stream&) except +translate
         void step(const Batch&, const Stream&) except +translate
         void set_learning_rate(float, const Stream&) except +translate
-        AdamClock read_clock(const Stream&) except +translate
+        float read_learning_rate(const Stream&) except +translate
+        uint32_t read_steps(const Stream&) except +translate
         float read_loss(const Stream&) except +translate
         const Array& gradient()
 

@@ -10,32 +10,53 @@ cdef enum Pass:
     STEP
 
 
+cdef void fill_options(fields.OptimizerOptions& out, dict options) except *:
+    out.type = options["type"]
+    out.learning_rate = options["learning_rate"]
+    out.update = options["update"]
+    out.schedule = options["schedule"]
+    out.blend = options["blend"]
+    out.period = options["period"]
+    out.n_params = options["n_params"]
+    out.nested.resize(len(options["nested"]))
+    for index, nested in enumerate(options["nested"]):
+        fill_options(out.nested[index], nested)
+
+
 @cython.final
 cdef class Trainer:
-    """Holds the gradient, Adam's state and the recorded steps. Options are trusted."""
+    """Holds the gradient, the optimizer and the recorded steps. Options are trusted."""
 
     cdef unique_ptr[fields.Trainer] native
     cdef Module module
     cdef cpp.Device device
+    cdef object __weakref__
 
     def __cinit__(
         self, Module module not None, Array weights not None, Array working_weights not None,
-        int loss, dict adam not None,
+        int loss, dict optimizer not None,
     ):
         self.module = module
         self.device = weights.native.device()
         module.require_params(working_weights)
         input_argument(weights, "weights", working_weights.shape, working_weights.native.device())
-        cdef fields.AdamOptions options = adam
-        cdef float learning_rate = adam["learning_rate"]
+        cdef fields.OptimizerOptions options
+        fill_options(options, optimizer)
+        cdef fields.Params model
+        model.master = weights.native
+        model.working = working_weights.native
         cdef cpp.Stream stream = current_stream_on(self.device)
         with nogil:
             self.native.reset(
                 new fields.Trainer(
-                    module.native.get()[0], weights.native, working_weights.native,
-                    <fields.LossType>loss, options, learning_rate, stream,
+                    module.native.get()[0], model, <fields.LossType>loss, options, stream
                 )
             )
+
+    def adopt_model(self):
+        cdef cpp.Stream stream = current_stream_on(self.device)
+        with nogil:
+            self.native.get().adopt_model(stream)
 
     cdef Array batch_argument(self, source, str name, tuple shape):
         cdef Array array = float_argument(source, name, shape)
@@ -85,12 +106,17 @@ cdef class Trainer:
         with nogil:
             self.native.get().set_learning_rate(learning_rate, stream)
 
-    def read_clock(self):
+    def read_learning_rate(self):
         cdef cpp.Stream stream = current_stream_on(self.device)
-        cdef fields.AdamClock clock
         with nogil:
-            clock = self.native.get().read_clock(stream)
-        return clock.learning_rate, clock.steps
+            rate = self.native.get().read_learning_rate(stream)
+        return rate
+
+    def read_steps(self):
+        cdef cpp.Stream stream = current_stream_on(self.device)
+        with nogil:
+            steps = self.native.get().read_steps(stream)
+        return steps
 
     def read_loss(self):
         cdef cpp.Stream stream = current_stream_on(self.device)

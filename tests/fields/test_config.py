@@ -155,7 +155,7 @@ def test_an_empty_configuration_is_tiny_cuda_nns_default():
 def test_endless_nesting_is_refused():
     encoding = {"otype": "Composite"}
     encoding["nested"] = [encoding]
-    with pytest.raises(pv.ConfigError, match="more than 8 Composites deep"):
+    with pytest.raises(pv.ConfigError, match="more than 8 levels deep"):
         Config.from_json({"encoding": encoding})
 
 

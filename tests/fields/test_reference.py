@@ -83,7 +83,10 @@ def test_losses(shared, device, name):
     assert_close(trainer.field(on(device, recorded["x"])), recorded["y"], 2e-2)
 
 
-@pytest.mark.parametrize("name", ["optimizer_adam", "optimizer_adam_options"])
+@pytest.mark.parametrize(
+    "name",
+    named("optimizer_", "adam adam_options batched ema exponential_decay lookahead novograd sgd"),
+)
 def test_optimizers(shared, device, name):
     case, recorded = load(shared, name)
     trainer = trainer_for(case, device)
@@ -94,6 +97,12 @@ def test_optimizers(shared, device, name):
         trainer.set_gradient((stored / 128).astype(np.float32))
         trainer.optimizer_step()
 
+    # tiny-cuda-nn's Novograd never updates a grid, and two of its wrappers keep state in f16.
+    compared = slice(512 if name == "optimizer_novograd" else None)
+    tolerance = 2e-2 if name in ("optimizer_ema", "optimizer_lookahead") else 1e-3
+    # The field holds the inference weights, which only these two wrappers keep apart.
+    want = recorded["inference" if tolerance > 1e-3 else "master"]
     moved = trainer.field.get_params().numpy() - recorded["init"]
-    assert_close(moved, recorded["master"] - recorded["init"], 1e-3)
-    assert_close(trainer.field._working_weights, recorded["inference"], 1e-3)
+    assert_close(moved[compared], (want - recorded["init"])[compared], tolerance)
+    working = trainer.field._working_weights.numpy()
+    assert_close(working[compared], recorded["inference"][compared], tolerance)

@@ -2,8 +2,7 @@
 // few samples touch is left alone in between.
 #pragma once
 
-#include "pixvox/core/dtype.h"
-#include "pixvox/core/launch.h"
+#include "pixvox/fields/optimizer_rules.h"
 
 namespace pixvox::fields {
 
@@ -24,42 +23,38 @@ struct AdamOptions {
   bool skip_zero_grad_non_matrix_params;
 };
 
-// What changes between replays of a graph, and so lives on the device.
-struct AdamClock {
-  float learning_rate;
-  uint32_t steps;
-};
-
-// Applies the gradient and clears it. Arrays are 16-byte aligned.
+// Applies the gradient and clears it.
 struct AdamStep {
   AdamOptions options;
   float log_beta1;
   float log_beta2;
   int64_t n_params;
   int64_t n_matrix_params;  // a multiple of 4
-  AdamClock* clock;
+  OptimizerClock* clock;
+  bool ticks_itself;  // no Tick came before, so this counts the step; never with AdaBound
   float* gradient;
-  float* weights;
-  __half* half_weights;  // the GPU's working copy
+  Weights weights;
   float* first_moments;
   float* second_moments;
   uint32_t* step_counts;
+
+  PIXVOX_SHARED bool is_stepping() const { return ticks_itself || clock->is_stepping; }
 };
 PIXVOX_OPERATION(AdamStep);
 
 // One step's update for one class of parameters. Options that are off become neutral constants.
 class AdamRule {
  public:
-  PIXVOX_SHARED AdamRule(const AdamStep& step, float learning_rate, uint32_t steps_done,
-                         bool is_matrix)
+  PIXVOX_SHARED AdamRule(const AdamStep& step, bool is_matrix)
       : options_(step.options), log_beta1_(step.log_beta1), log_beta2_(step.log_beta2) {
     enabled_ = is_matrix ? options_.optimize_matrix_params : options_.optimize_non_matrix_params;
     skips_zero_ = !is_matrix && options_.skip_zero_grad_non_matrix_params;
-    rate_ = learning_rate * (is_matrix ? 1 : options_.non_matrix_learning_rate_factor);
+    rate_ = (step.ticks_itself ? step.clock->learning_rate : step.clock->rate) *
+            (is_matrix ? 1 : options_.non_matrix_learning_rate_factor);
     l2_ = is_matrix ? options_.l2_reg : options_.non_matrix_l2_reg;
     gradient_limit_ = limit(options_.gradient_clipping_magnitude);
     weight_limit_ = limit(options_.clipping_magnitude);
-    const float progress = (1 - options_.beta2) * (static_cast<float>(steps_done) + 1);
+    const float progress = options_.adabound ? (1 - options_.beta2) * step.clock->steps : 1;
     least_rate_ = options_.adabound ? 0.1f - 0.1f / (progress + 1) : 0;
     greatest_rate_ = options_.adabound ? 0.1f + 0.1f / progress : INFINITY;
   }
@@ -80,9 +75,8 @@ class AdamRule {
                                     -expm1_of_negative(k * log_beta1_));
     const float effective_rate =
         clamp(quick_divide(rate, quick_sqrt(v) + options_.epsilon), least_rate_, greatest_rate_);
-    const float decayed = (1 - rate * options_.relative_decay) * weight -
-                          copysignf(rate * options_.absolute_decay, weight);
-    const float moved = clamp(decayed - effective_rate * m, -weight_limit_, weight_limit_);
+    const float shrunk = decayed(weight, rate, options_.relative_decay, options_.absolute_decay);
+    const float moved = clamp(shrunk - effective_rate * m, -weight_limit_, weight_limit_);
 
     const bool touched = touches(gradient);
     weight = touched ? moved : weight;

@@ -19,6 +19,7 @@ class Module {
   int n_outputs() const { return network_ ? network_->n_outputs : encoding_->width(); }
   int64_t n_matrix_params() const { return network_ ? network_->n_params() : 0; }
   int64_t n_params() const { return n_matrix_params() + encoding_->n_params(); }
+  std::vector<int64_t> matrix_sizes() const;
   // Whether parameters of this dtype can be computed with on the device.
   bool accepts(DType params, Device device) const;
 

@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "pixvox/core/graph.h"
-#include "pixvox/fields/adam.h"
 #include "pixvox/fields/module.h"
+#include "pixvox/fields/optimizer.h"
 
 namespace pixvox::fields {
 
@@ -21,12 +21,21 @@ struct Batch {
   int64_t rows() const { return inputs.view.shape[0]; }
 };
 
+// `master` is f32. `working` is its f16 copy on a GPU, and itself on the CPU.
+struct Params {
+  Array master;
+  Array working;
+};
+
 // Trains parameters that the caller holds. Threads may share it: their calls take turns.
 class Trainer {
  public:
-  // `weights` is f32. `working_weights` is its f16 copy on a GPU, and itself on the CPU.
-  Trainer(const Module& module, const Array& weights, const Array& working_weights, LossType loss,
-          const AdamOptions& adam, float learning_rate, const Stream& stream);
+  // If the optimizer has inference weights, `model` receives those, and a private copy is trained.
+  Trainer(const Module& module, const Params& model, LossType loss,
+          const OptimizerOptions& optimizer, const Stream& stream);
+
+  // To be called when something else has overwritten the model's weights.
+  void adopt_model(const Stream& stream);
 
   // Keeps the batch's loss, which is 0 for an empty one.
   void forward(const Batch& batch, const Stream& stream);
@@ -38,8 +47,9 @@ class Trainer {
   void step(const Batch& batch, const Stream& stream);
 
   void set_learning_rate(float learning_rate, const Stream& stream);
-  // These two wait for the device.
-  AdamClock read_clock(const Stream& stream) const;
+  // These three wait for the device.
+  float read_learning_rate(const Stream& stream) const;
+  uint32_t read_steps(const Stream& stream) const;
   float read_loss(const Stream& stream) const;
 
   const Array& gradient() const { return gradient_; }
@@ -61,14 +71,15 @@ class Trainer {
 
   void reserve_workspace(int64_t rows, const Stream& stream);
   void launch_backward(const Batch& batch, const Array& gradient, const Stream& stream) const;
-  void launch_adam(const Stream& stream) const;
+  void launch_optimizer(const Stream& stream) const;
   Graph& recorded_step(const Batch& batch, const Stream& stream);
 
   const Module module_;
   const LossType loss_type_;
-  const AdamOptions adam_;
-  const Array weights_, working_weights_;
-  Array gradient_, first_moments_, second_moments_, step_counts_, clock_, loss_, workspace_;
+  const Params model_;
+  Params trained_;
+  std::unique_ptr<Optimizer> optimizer_;
+  Array gradient_, loss_, workspace_;
   std::list<RecordedStep> recorded_;  // the most recently used first
   std::mutex mutex_;
 };

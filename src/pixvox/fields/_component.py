@@ -1,11 +1,15 @@
 """The parts of a model are frozen dataclasses, with tiny-cuda-nn's names and defaults."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, TypeAlias, get_args
 
-from pixvox.errors import ArgumentTypeError
+from pixvox.errors import ArgumentTypeError, ConfigError
 from pixvox.fields import _rules as rules
+
+MOST_NESTING = 8
+MOST_NESTED = 64
 
 Finite: TypeAlias = Annotated[float, rules.finite]
 NotNegative: TypeAlias = Annotated[float, rules.not_negative]
@@ -22,6 +26,14 @@ class Component:
         for option in dataclasses.fields(self):
             rule = get_args(option.type)[1]
             object.__setattr__(self, option.name, rule(option.name, getattr(self, option.name)))
+        if self._depth() > MOST_NESTING:
+            raise too_deep()
+
+    def _children(self) -> Sequence["Component"]:
+        return ()
+
+    def _depth(self) -> int:
+        return max((1 + child._depth() for child in self._children()), default=0)
 
     def to_json(self) -> dict[str, Any]:
         """Return the object that stands for this in a tiny-cuda-nn configuration."""
@@ -33,3 +45,18 @@ def require_kind(name: str, value: object, kinds: Any) -> None:
     if not isinstance(value, kinds):
         expected = " or ".join(f"{kind.__name__}(...)" for kind in get_args(kinds) or [kinds])
         raise ArgumentTypeError(f"{name} is {value!r}; expected {expected}")
+
+
+def too_deep() -> ConfigError:
+    return ConfigError(f"nested goes more than {MOST_NESTING} levels deep")
+
+
+def list_of(kind: type) -> rules.Rule:
+    def check(name: str, value: object) -> tuple[object, ...]:
+        if not isinstance(value, list | tuple) or not 1 <= len(value) <= MOST_NESTED:
+            raise rules.refusal(name, value, f"a list of 1 to {MOST_NESTED}")
+        for index, item in enumerate(value):
+            require_kind(f"{name}[{index}]", item, kind)
+        return tuple(value)
+
+    return check

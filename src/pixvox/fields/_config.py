@@ -16,9 +16,8 @@ from pixvox._log import Severity, log
 from pixvox._typing import FilePath
 from pixvox.errors import ConfigError
 from pixvox.fields import _rules as rules
-from pixvox.fields._component import Component, require_kind
+from pixvox.fields._component import MOST_NESTING, Component, require_kind, too_deep
 from pixvox.fields._encodings import (
-    MOST_NESTING,
     NRC,
     PART_KEYS,
     Composite,
@@ -32,7 +31,7 @@ from pixvox.fields._encodings import (
 )
 from pixvox.fields._losses import Loss, RelativeL2
 from pixvox.fields._networks import MLP
-from pixvox.fields._optimizers import Adam, Optimizer
+from pixvox.fields._optimizers import Adam, CompositeOptimizer, Optimizer, Share, Wrapper
 
 LARGEST_FILE = 1 << 20
 
@@ -42,7 +41,7 @@ _OTYPES: dict[str, Mapping[str, type[Component]]] = {
     | {"Grid": HashGrid, "OneBlobFrequency": NRC},
     "network": dict.fromkeys(["FullyFusedMLP", "MegakernelMLP", "CutlassMLP", "MLP"], MLP),
     "loss": {kind.otype: kind for kind in get_args(Loss)},
-    "optimizer": {"Adam": Adam},
+    "optimizer": {kind.otype: kind for kind in get_args(Optimizer)},
 }
 _DEFAULT_OTYPES = {
     "encoding": "OneBlob",
@@ -55,8 +54,10 @@ _DEFAULT_OTYPES = {
 _IDLE_KEYS = {
     "encoding": ["n_trailing_dims_to_ignore", "log2_hashmap_size", "hash"],
     "network": ["feedback_alignment", "n_input_dims", "n_output_dims"],
+    "optimizer": ["full_precision"],
 }
 
+_SHARE_KEYS = {"encoding": PART_KEYS, "optimizer": ("n_params_to_optimize",)}
 _GRID_TOTALS = ["n_features", "n_grid_features"]
 
 # Strings are matched too, so that a comment marker inside one is passed over.
@@ -117,29 +118,40 @@ def _inside(place: str) -> Iterator[None]:
         raise ConfigError(f"{place}.{error}") from None
 
 
-def _parts(nested: object, depth: int) -> list[Part]:
-    if not isinstance(nested, list | tuple):
-        raise rules.refusal("nested", nested, "a list of encodings")
+def _build_nested(
+    member: str, place: str, written: object, depth: int, item: type | None = None
+) -> Any:
+    """`item` is the class that pairs a composite's child with its share of the work."""
     if depth == MOST_NESTING:
-        raise ConfigError(f"nested goes more than {MOST_NESTING} Composites deep")
-    parts = []
-    for index, written in enumerate(nested):
-        options = _require_object(f"nested[{index}]", written)
-        inputs = {key: _truncated(options.pop(key, None)) for key in PART_KEYS}
-        with _inside(f"nested[{index}]"):
-            parts.append(Part(_build("encoding", options, depth + 1), **inputs))
-    return parts
+        raise too_deep()
+    options = _require_object(place, written)
+    with _inside(place):
+        if item is None:
+            return _build(member, options, depth + 1)
+        share = {key: _truncated(options.pop(key)) for key in _SHARE_KEYS[member] if key in options}
+        return item(_build(member, options, depth + 1), **share)
+
+
+def _build_list(member: str, written: object, depth: int, item: type) -> list[Any]:
+    if not isinstance(written, list | tuple):
+        raise rules.refusal("nested", written, "a list")
+    return [
+        _build_nested(member, f"nested[{i}]", child, depth, item) for i, child in enumerate(written)
+    ]
 
 
 def _build(member: str, options: dict[str, Any], depth: int = 0) -> Any:
     otypes = _OTYPES[member]
     kind = otypes[rules.one_of(*otypes)("otype", options.get("otype", _DEFAULT_OTYPES[member]))]
-    other_keys = ["otype", *_IDLE_KEYS.get(member, []), *(PART_KEYS if depth else [])]
+    other_keys = ["otype", *_IDLE_KEYS.get(member, []), *_SHARE_KEYS.get(member, [])]
     if issubclass(kind, Grid):
         kind = _resolve_grid(kind, options)
         other_keys += ["type", "fixed_point_pos", *_GRID_TOTALS]
-    elif kind is Composite:
-        options["nested"] = _parts(options.get("nested"), depth)
+    elif kind in (Composite, CompositeOptimizer):
+        item = Part if kind is Composite else Share
+        options["nested"] = _build_list(member, options.get("nested"), depth, item)
+    elif issubclass(kind, Wrapper):
+        options["nested"] = _build_nested(member, "nested", options.get("nested", {}), depth)
     types = {option.name: get_args(option.type)[0] for option in dataclasses.fields(kind)}
     _warn_of_unknown(options, [*types, *other_keys], member)
     given = {key: value for key, value in options.items() if key in types}

@@ -7,11 +7,10 @@ import numpy as np
 
 from pixvox.errors import ConfigError
 from pixvox.fields import _rules as rules
-from pixvox.fields._component import Component, Finite, Flag, require_kind
+from pixvox.fields._component import Component, Finite, Flag, list_of, require_kind
 
 MOST_DIMS = 4096
-MOST_PARTS = 64
-MOST_NESTING = 8
+
 
 # Each in the order of its C++ enum.
 Interpolation: TypeAlias = Literal["Linear", "Smoothstep", "Nearest"]
@@ -165,32 +164,20 @@ class Part:
 PART_KEYS = ("n_dims_to_encode", "dims_to_encode_begin")
 
 
-def _parts(name: str, value: object) -> tuple[Part, ...]:
-    if not isinstance(value, list | tuple) or not 1 <= len(value) <= MOST_PARTS:
-        raise rules.refusal(name, value, f"a list of 1 to {MOST_PARTS} encodings")
-    for index, part in enumerate(value):
-        require_kind(f"{name}[{index}]", part, Part)
-    if _nesting(value) > MOST_NESTING:
-        raise ConfigError(f"{name} goes more than {MOST_NESTING} Composites deep")
-    return tuple(value)
-
-
-def _nesting(parts: Sequence[Part]) -> int:
-    inner = [part.encoding.nested for part in parts if isinstance(part.encoding, Composite)]
-    return 1 + max(map(_nesting, inner), default=0)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Composite(Component):
     """Different encodings for different inputs, side by side, summed or multiplied."""
 
     otype = "Composite"
 
-    nested: Annotated[Sequence[Part], _parts]
+    nested: Annotated[Sequence[Part], list_of(Part)]
     reduction: Annotated[Reduction, rules.one_of(*get_args(Reduction))] = "Concatenation"
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"nested": [part.to_json() for part in self.nested]}
+
+    def _children(self) -> Sequence[Component]:
+        return [part.encoding for part in self.nested]
 
     def _ranges(self, n_inputs: int) -> list[range]:
         """Return the inputs that each part reads."""

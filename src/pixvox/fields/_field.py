@@ -1,3 +1,4 @@
+import weakref
 from dataclasses import dataclass
 from typing import Any, Generic, Self
 
@@ -50,6 +51,7 @@ class Field:
         self._n_input_dims = int(n_input_dims)
         self._encoding = encoding
         self._network = network
+        self._trainers: weakref.WeakSet[_core.Trainer] = weakref.WeakSet()
         self.metadata: dict[str, Any] = {}
 
         generator_seed = _core.trainer_generator_seed(check_seed("seed", seed))
@@ -113,6 +115,8 @@ class Field:
         """Overwrite the parameters with float32 ``(n_params,)`` from any device."""
         _core.overwrite(self._weights, params, "params")
         self._update_working_weights()
+        for trainer in self._trainers:
+            trainer.adopt_model()
 
     def save(self, path: FilePath) -> None:
         """Write a safetensors file. Whatever was at `path` stays until the new file is whole."""

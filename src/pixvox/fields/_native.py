@@ -4,6 +4,7 @@ from typing import Any, get_args
 
 from pixvox import _core
 from pixvox.fields import _encodings as encodings
+from pixvox.fields import _optimizers as optimizers
 from pixvox.fields import _rules as rules
 from pixvox.fields._component import require_kind
 from pixvox.fields._encodings import Encoding
@@ -97,3 +98,27 @@ def field_module(
     }
     n_outputs = _dimension_count("n_output_dims", n_output_dims)
     return _core.Module(_checked_encoding(n_input_dims, encoding), options, n_outputs)
+
+
+def optimizer_options(optimizer: optimizers.Optimizer, n_params: int = 0) -> dict[str, Any]:
+    """Return the members of C++'s OptimizerOptions, with any value in those that do not apply."""
+    given = vars(optimizer)
+
+    def first_given(*names: str) -> Any:
+        return next((given[name] for name in names if name in given), 1)
+
+    nested = []
+    if isinstance(optimizer, optimizers.CompositeOptimizer):
+        nested = [optimizer_options(s.optimizer, s.n_params_to_optimize) for s in optimizer.nested]
+    elif isinstance(optimizer, optimizers.Wrapper):
+        nested = [optimizer_options(optimizer.nested)]
+    return {
+        "type": enum_value(optimizer, optimizers.Optimizer),
+        "learning_rate": first_given("learning_rate"),
+        "update": vars(optimizers.Adam()) | given,
+        "schedule": vars(optimizers.ExponentialDecay()) | given,
+        "blend": first_given("decay", "alpha"),
+        "period": first_given("n_samples", "n_steps", "batch_size_multiplier"),
+        "n_params": n_params,
+        "nested": nested,
+    }

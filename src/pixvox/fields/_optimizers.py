@@ -1,8 +1,13 @@
-from dataclasses import dataclass
-from typing import Annotated, TypeAlias
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, TypeAlias
 
 from pixvox.fields import _rules as rules
-from pixvox.fields._component import Component, Flag, NotNegative
+from pixvox.fields._component import Component, Flag, NotNegative, list_of, require_kind
+
+_DecayRate: TypeAlias = Annotated[float, rules.decay_rate]
+_Step: TypeAlias = Annotated[int, rules.whole(0, 2**32 - 1)]
+_Period: TypeAlias = Annotated[int, rules.whole(1, 2**32 - 1)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,8 +21,8 @@ class Adam(Component):
     otype = "Adam"
 
     learning_rate: NotNegative = 1e-3
-    beta1: Annotated[float, rules.decay_rate] = 0.9
-    beta2: Annotated[float, rules.decay_rate] = 0.999
+    beta1: _DecayRate = 0.9
+    beta2: _DecayRate = 0.999
     epsilon: NotNegative = 1e-8
     l2_reg: NotNegative = 1e-8
     non_matrix_l2_reg: NotNegative = 0.0
@@ -32,4 +37,143 @@ class Adam(Component):
     skip_zero_grad_non_matrix_params: Flag = True
 
 
-Optimizer: TypeAlias = Adam
+@dataclass(frozen=True, kw_only=True)
+class SGD(Component):
+    """Plain gradient descent."""
+
+    otype = "SGD"
+
+    learning_rate: NotNegative = 1e-3
+    l2_reg: NotNegative = 1e-8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Novograd(Component):
+    """Momentum on gradients normalised matrix by matrix; the encoding counts as one more.
+
+    As in tiny-cuda-nn, a matrix is normalised by the squared gradients of all matrices and steps so
+    far, not by its own latest ones, so its steps shrink over time.
+    """
+
+    otype = "Novograd"
+
+    learning_rate: NotNegative = 1e-3
+    beta1: _DecayRate = 0.9
+    beta2: _DecayRate = 0.999
+    epsilon: NotNegative = 1e-8
+    relative_decay: NotNegative = 0.0
+    absolute_decay: NotNegative = 0.0
+
+
+def _optimizer(name: str, value: object) -> object:
+    require_kind(name, value, Optimizer)
+    return value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wrapper(Component):
+    nested: Annotated["Optimizer", _optimizer] = field(default_factory=Adam)
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"nested": self.nested.to_json()}
+
+    def _children(self) -> Sequence[Component]:
+        return [self.nested]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExponentialDecay(Wrapper):
+    """Multiplies the rate by decay_base every decay_interval steps, from start to end."""
+
+    otype = "ExponentialDecay"
+
+    decay_base: NotNegative = 0.1
+    decay_start: _Step = 10_000
+    decay_interval: _Period = 10_000
+    decay_end: _Step = 10_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class EMA(Wrapper):
+    """Gives the field an exponential moving average of the weights in training."""
+
+    otype = "EMA"
+
+    decay: _DecayRate = 0.99
+
+
+@dataclass(frozen=True, kw_only=True)
+class Average(Wrapper):
+    """Gives the field the mean of the weights after each of the last n_samples steps."""
+
+    otype = "Average"
+
+    n_samples: _Period = 128
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lookahead(Wrapper):
+    """Every n_steps, moves the field by alpha towards the trained weights, and restarts there."""
+
+    otype = "Lookahead"
+
+    alpha: Annotated[float, rules.real("a number from 0 to 1", lambda x: 0 <= x <= 1)] = 0.5
+    n_steps: _Period = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batched(Wrapper):
+    """Steps the nested optimizer once for every batch_size_multiplier gradients, on their mean."""
+
+    otype = "Batched"
+
+    batch_size_multiplier: _Period = 16
+
+
+@dataclass(frozen=True)
+class Share:
+    """One optimizer of a CompositeOptimizer, and how many of the next parameters it takes."""
+
+    optimizer: "Optimizer"
+    n_params_to_optimize: int = 0
+
+    def __post_init__(self) -> None:
+        require_kind("optimizer", self.optimizer, Optimizer)
+        count = rules.whole(0, 2**48)("n_params_to_optimize", self.n_params_to_optimize)
+        object.__setattr__(self, "n_params_to_optimize", count)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the object that stands for this in a Composite's "nested"."""
+        return self.optimizer.to_json() | {"n_params_to_optimize": self.n_params_to_optimize}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompositeOptimizer(Component):
+    """Different optimizers for consecutive runs of parameters. Any that remain are frozen.
+
+    A run may not end inside a matrix. Its own learning rate starts at 1, and multiplies theirs.
+    """
+
+    otype = "Composite"
+
+    nested: Annotated[Sequence[Share], list_of(Share)]
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"nested": [share.to_json() for share in self.nested]}
+
+    def _children(self) -> Sequence[Component]:
+        return [share.optimizer for share in self.nested]
+
+
+# In the order of the C++ enum.
+Optimizer: TypeAlias = (
+    Adam
+    | SGD
+    | Novograd
+    | ExponentialDecay
+    | EMA
+    | Average
+    | Lookahead
+    | Batched
+    | CompositeOptimizer
+)

@@ -1,5 +1,3 @@
-import dataclasses
-
 from pixvox import _core
 from pixvox._typing import AnyArray
 from pixvox.errors import ConfigError
@@ -7,7 +5,7 @@ from pixvox.fields import _rules as rules
 from pixvox.fields._component import require_kind
 from pixvox.fields._field import Field
 from pixvox.fields._losses import Loss, RelativeL2, RelativeL2Luminance
-from pixvox.fields._native import enum_value
+from pixvox.fields._native import enum_value, optimizer_options
 from pixvox.fields._optimizers import Adam, Optimizer
 
 _DEFAULT_LOSS = RelativeL2()
@@ -41,8 +39,9 @@ class Trainer:
             field._weights,
             field._working_weights,
             enum_value(loss, Loss),
-            dataclasses.asdict(optimizer),
+            optimizer_options(optimizer),
         )
+        field._trainers.add(self._native)
 
     @property
     def field(self) -> Field:
@@ -50,8 +49,8 @@ class Trainer:
 
     @property
     def learning_rate(self) -> float:
-        """The optimizer's rate. Setting it affects every later step, replayed ones included."""
-        return self._native.read_clock()[0]
+        """The optimizer's rate, before any decay. Later steps follow it, replayed ones too."""
+        return self._native.read_learning_rate()
 
     @learning_rate.setter
     def learning_rate(self, value: float) -> None:
@@ -60,7 +59,7 @@ class Trainer:
     @property
     def n_steps(self) -> int:
         """How many times the optimizer has stepped."""
-        return self._native.read_clock()[1]
+        return self._native.read_steps()
 
     def step(self, inputs: AnyArray, targets: AnyArray, *, pdf: AnyArray | None = None) -> None:
         """Do `backward` and `optimizer_step`, as one graph on a GPU. Skip an empty batch."""

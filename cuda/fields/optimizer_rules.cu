@@ -1,0 +1,41 @@
+#include "pixvox/fields/optimizer_rules.h"
+
+#include "../core/reduce.cuh"
+
+namespace pixvox::fields {
+namespace {
+
+template <class Operation>
+void launch_elements(const Operation& op, int64_t count, Gpu gpu) {
+  gpu::launch_linear(count, gpu, [op] __device__(int64_t i) { op.element(i); });
+}
+
+// Floor: one read of the values.
+__global__ void sum_squares(const SumSquares op) {
+  __shared__ float scratch[gpu::warp_size];
+  float total = 0;
+  for (int64_t i = gpu::first_index(); i < op.count; i += gpu::index_stride())
+    total += op.values[i] * op.values[i];
+  total = gpu::block_sum(total, scratch);
+  if (threadIdx.x == 0) atomicAdd(op.total, total);
+}
+
+}  // namespace
+
+void run(const Tick& op, Gpu gpu) { launch_elements(op, 1, gpu); }
+
+void run(const CopyWeights& op, Gpu gpu) { launch_elements(op, op.count, gpu); }
+
+void run(const SumSquares& op, Gpu gpu) {
+  const unsigned blocks =
+      lesser<unsigned>(gpu::blocks_for(op.count), 8 * gpu.properties.multiprocessors);
+  gpu::launch_kernel(sum_squares, {blocks}, gpu, op);
+}
+
+template <class Rule>
+void run(const Update<Rule>& op, Gpu gpu) {
+  launch_elements(op, op.count, gpu);
+}
+PIXVOX_INSTANTIATE_UPDATES(Gpu);
+
+}  // namespace pixvox::fields

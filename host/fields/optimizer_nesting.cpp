@@ -1,0 +1,214 @@
+// The optimizers that hold others.
+#include "pixvox/core/matrix.h"
+#include "pixvox/fields/optimizer.h"
+
+namespace pixvox::fields {
+namespace {
+
+class Wrapper : public Optimizer {
+ public:
+  Wrapper(const OptimizerOptions& options, const ParamLayout& layout, const Stream& stream)
+      : Optimizer(1, stream),
+        options_(options),
+        n_params_(layout.n_params),
+        child_(make(options.nested.at(0), layout, stream)) {}
+
+  bool has_inference_weights() const override { return child_->has_inference_weights(); }
+  const Array& rate_clock() const override { return child_->rate_clock(); }
+  void adopt(const float* weights, Call& call, const Stream& stream) const override {
+    child_->adopt(weights, call, stream);
+  }
+
+ protected:
+  const OptimizerOptions options_;
+  const int64_t n_params_;
+  const std::unique_ptr<Optimizer> child_;
+};
+
+class ExponentialDecay final : public Wrapper {
+ public:
+  using Wrapper::Wrapper;
+
+  void step(const OptimizerPass& pass, Call& call, const Stream& stream) const override {
+    const OptimizerClock* clock = tick(pass, call, stream, options_.schedule);
+    child_->step({clock, pass.gradient, pass.weights, pass.inference}, call, stream);
+  }
+};
+
+class Batched final : public Wrapper {
+ public:
+  Batched(const OptimizerOptions& options, const ParamLayout& layout, const Stream& stream)
+      : Wrapper(options, layout, stream),
+        mean_(Array::zeros({n_params_}, DType::f32, stream, "Batched's gradient")) {}
+
+  void step(const OptimizerPass& pass, Call& call, const Stream& stream) const override {
+    const OptimizerClock* clock = tick(pass, call, stream, {}, options_.period);
+    float* mean = mean_.use<float>(call);
+    launch(Update<GatherGradient>{clock, n_params_, {1.f / options_.period, pass.gradient, mean}},
+           stream);
+    child_->step({clock, mean, pass.weights, pass.inference}, call, stream);
+  }
+
+ private:
+  Array mean_;
+};
+
+// A wrapper with inference weights of its own. Its child's, if any, go to a private array.
+class Smoother : public Wrapper {
+ public:
+  Smoother(const OptimizerOptions& options, const ParamLayout& layout, const Stream& stream)
+      : Wrapper(options, layout, stream) {
+    if (child_->has_inference_weights())
+      child_inference_ = Array::empty({n_params_}, DType::f32, stream, "smoothed weights");
+  }
+
+  bool has_inference_weights() const override { return true; }
+  void adopt(const float* weights, Call& call, const Stream& stream) const override {
+    if (child_inference_)
+      launch(CopyWeights{weights, {child_inference_.use<float>(call)}, n_params_}, stream);
+    child_->adopt(weights, call, stream);
+  }
+
+ protected:
+  // Returns the weights that the child would have the model evaluated with.
+  const float* step_child(const OptimizerClock* clock, const OptimizerPass& pass, Call& call,
+                          const Stream& stream) const {
+    float* inference = child_inference_ ? child_inference_.use<float>(call) : nullptr;
+    child_->step({clock, pass.gradient, pass.weights, {inference}}, call, stream);
+    return inference ? inference : pass.weights.master;
+  }
+
+ private:
+  Array child_inference_;
+};
+
+class Ema final : public Smoother {
+ public:
+  using Smoother::Smoother;
+
+  void step(const OptimizerPass& pass, Call& call, const Stream& stream) const override {
+    const OptimizerClock* clock = tick(pass, call, stream);
+    const EmaUpdate rule{options_.blend, std::log(options_.blend),
+                         step_child(clock, pass, call, stream), pass.inference};
+    launch(Update<EmaUpdate>{clock, n_params_, rule}, stream);
+  }
+};
+
+class Average final : public Smoother {
+ public:
+  Average(const OptimizerOptions& options, const ParamLayout& layout, const Stream& stream)
+      : Smoother(options, layout, stream),
+        ring_(Array::empty({options.period, n_params_}, DType::f32, stream, "Average's samples")) {}
+
+  // The ring starts full of the weights, so that the mean is the ring's from the first step on.
+  void adopt(const float* weights, Call& call, const Stream& stream) const override {
+    const Matrix ring = Matrix::row_major(ring_.use(call), DType::f32, options_.period, n_params_);
+    Matrix repeated = ring;
+    repeated.data = const_cast<float*>(weights);
+    repeated.row_stride = 0;
+    launch(TrimAndCast{repeated, ring}, stream);
+    Smoother::adopt(weights, call, stream);
+  }
+
+  void step(const OptimizerPass& pass, Call& call, const Stream& stream) const override {
+    const OptimizerClock* clock = tick(pass, call, stream);
+    step_child(clock, pass, call, stream);
+    const AverageUpdate rule{options_.period, n_params_, pass.weights.master,
+                             ring_.use<float>(call), pass.inference};
+    launch(Update<AverageUpdate>{clock, n_params_, rule}, stream);
+  }
+
+ private:
+  Array ring_;
+};
+
+class Lookahead final : public Smoother {
+ public:
+  using Smoother::Smoother;
+
+  void step(const OptimizerPass& pass, Call& call, const Stream& stream) const override {
+    const OptimizerClock* clock = tick(pass, call, stream);
+    const LookaheadUpdate rule{options_.blend, options_.period, pass.weights, pass.inference};
+    launch(Update<LookaheadUpdate>{clock, n_params_, rule}, stream);
+    step_child(clock, pass, call, stream);
+  }
+};
+
+// The layout of `count` parameters from `first` on.
+ParamLayout share_of(const ParamLayout& whole, int64_t first, int64_t count) {
+  const int64_t end = first + count;
+  if (end > whole.n_params) {
+    fail(ErrorKind::config, "n_params_to_optimize adds up to ", end, "; expected at most ",
+         whole.n_params);
+  }
+  ParamLayout share{{}, count};
+  int64_t offset = 0;
+  for (const int64_t size : whole.matrix_sizes) {
+    if (offset < end && end < offset + size) {
+      fail(ErrorKind::config, "n_params_to_optimize cuts a matrix at ", end, "; expected ", offset,
+           " or ", offset + size);
+    }
+    if (first <= offset && offset < end) share.matrix_sizes.push_back(size);
+    offset += size;
+  }
+  return share;
+}
+
+class Composite final : public Optimizer {
+ public:
+  Composite(const OptimizerOptions& options, const ParamLayout& layout, const Stream& stream)
+      : Optimizer(1, stream), n_params_(layout.n_params) {
+    for (const OptimizerOptions& nested : options.nested) {
+      children_.push_back({make(nested, share_of(layout, first_frozen_, nested.n_params), stream),
+                           first_frozen_, nested.n_params});
+      first_frozen_ += nested.n_params;
+      has_inference_weights_ |= children_.back().optimizer->has_inference_weights();
+    }
+  }
+
+  bool has_inference_weights() const override { return has_inference_weights_; }
+  void adopt(const float* weights, Call& call, const Stream& stream) const override {
+    for (const Child& child : children_)
+      child.optimizer->adopt(weights + child.first, call, stream);
+  }
+
+  void step(const OptimizerPass& pass, Call& call, const Stream& stream) const override {
+    const OptimizerClock* clock = tick(pass, call, stream);
+    for (const auto& [optimizer, first, count] : children_) {
+      const Weights weights = pass.weights.from(first), inference = pass.inference.from(first);
+      optimizer->step({clock, pass.gradient + first, weights, inference}, call, stream);
+      if (has_inference_weights_ && !optimizer->has_inference_weights())
+        launch(CopyWeights{weights.master, inference, count}, stream);
+    }
+    launch(ZeroBytes{pass.gradient + first_frozen_,
+                     (n_params_ - first_frozen_) * int64_t{sizeof(float)}},
+           stream);
+  }
+
+ private:
+  struct Child {
+    std::unique_ptr<Optimizer> optimizer;
+    int64_t first, count;
+  };
+
+  std::vector<Child> children_;
+  int64_t n_params_, first_frozen_ = 0;
+  bool has_inference_weights_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Optimizer> make_nesting_optimizer(const OptimizerOptions& options,
+                                                  const ParamLayout& layout, const Stream& stream) {
+  switch (options.type) {
+    case OptimizerType::exponential_decay:
+      return std::make_unique<ExponentialDecay>(options, layout, stream);
+    case OptimizerType::ema: return std::make_unique<Ema>(options, layout, stream);
+    case OptimizerType::average: return std::make_unique<Average>(options, layout, stream);
+    case OptimizerType::lookahead: return std::make_unique<Lookahead>(options, layout, stream);
+    case OptimizerType::batched: return std::make_unique<Batched>(options, layout, stream);
+    default: return std::make_unique<Composite>(options, layout, stream);
+  }
+}
+
+}  // namespace pixvox::fields

@@ -1,0 +1,212 @@
+// The element-wise updates of every optimizer but Adam, and the clock that all of them keep.
+// Schedules live on the device, so a replayed graph follows them.
+#pragma once
+
+#include "pixvox/core/dtype.h"
+#include "pixvox/core/launch.h"
+
+namespace pixvox::fields {
+
+struct Weights {
+  float* master;
+  __half* working;  // the GPU's rounded copy, or null
+
+  PIXVOX_SHARED void set(int64_t index, float value) const {
+    master[index] = value;
+    if (working) working[index] = convert<__half>(value);
+  }
+  Weights from(int64_t first) const {
+    return {master ? master + first : nullptr, working ? working + first : nullptr};
+  }
+};
+
+struct OptimizerClock {
+  float learning_rate;  // for an optimizer that holds others, a factor on theirs
+  uint32_t steps;       // once it has ticked, the present one counts too
+  // The rest is set by each tick.
+  uint32_t decays;
+  float rate;  // with the decay, and the factors of all enclosing optimizers
+  bool is_stepping;
+  bool children_step;
+};
+
+struct DecaySchedule {
+  float decay_base;
+  uint32_t decay_start;
+  uint32_t decay_interval;  // 0 for no decay
+  uint32_t decay_end;
+};
+
+// Begins an optimizer's step.
+struct Tick {
+  const OptimizerClock* parent;  // or null
+  OptimizerClock* clock;
+  DecaySchedule schedule;
+  uint32_t child_period;
+
+  PIXVOX_SHARED void element(int64_t) const {
+    clock->is_stepping = !parent || parent->children_step;
+    clock->children_step = false;
+    if (!clock->is_stepping) return;
+    const uint32_t done = clock->steps++;
+    clock->decays += schedule.decay_interval && done >= schedule.decay_start &&
+                     done <= schedule.decay_end &&
+                     (done - schedule.decay_start) % schedule.decay_interval == 0;
+    const float decay = clock->decays ? powf(schedule.decay_base, clock->decays) : 1;
+    clock->rate = (parent ? parent->rate : 1) * clock->learning_rate * decay;
+    clock->children_step = clock->steps % child_period == 0;
+  }
+};
+
+PIXVOX_SHARED float decayed(float weight, float rate, float relative_decay, float absolute_decay) {
+  return (1 - rate * relative_decay) * weight - copysignf(rate * absolute_decay, weight);
+}
+
+// Whatever consumes a gradient also clears it.
+
+struct SgdUpdate {
+  float l2_reg;
+  float* gradient;
+  Weights weights;
+
+  PIXVOX_SHARED void element(const OptimizerClock& clock, int64_t i) const {
+    const float weight = weights.master[i];
+    weights.set(i, weight - clock.rate * (gradient[i] + l2_reg * weight));
+    gradient[i] = 0;
+  }
+};
+
+// Novograd keeps one second moment for a whole group of parameters.
+struct GroupMoment {
+  float sum_of_squares;
+  float second_moment;
+};
+
+// Adds to `total`.
+struct SumSquares {
+  const float* values;
+  int64_t count;
+  float* total;
+};
+PIXVOX_OPERATION(SumSquares);
+
+struct NovogradMoment {
+  float beta2;
+  GroupMoment* group;
+  // tiny-cuda-nn never clears its sum, so each matrix sees the total over all matrices and steps so
+  // far. Its recorded results depend on that. Null for the group that it leaves out.
+  float* running_total;
+
+  PIXVOX_SHARED void element(const OptimizerClock& clock, int64_t) const {
+    const float beta = clock.steps == 1 ? 0 : beta2;
+    const float sum =
+        running_total ? * running_total += group->sum_of_squares : group->sum_of_squares;
+    group->second_moment = beta * group->second_moment + (1 - beta) * sum;
+  }
+};
+
+struct NovogradUpdate {
+  float beta1, epsilon, relative_decay, absolute_decay;
+  const GroupMoment* group;
+  float* gradient;
+  float* first_moments;
+  Weights weights;
+
+  PIXVOX_SHARED void element(const OptimizerClock& clock, int64_t i) const {
+    const float beta = clock.steps == 1 ? 0 : beta1;
+    first_moments[i] = beta * first_moments[i] +
+                       (1 - beta) * gradient[i] / (sqrtf(group->second_moment) + epsilon);
+    weights.set(i, decayed(weights.master[i], clock.rate, relative_decay, absolute_decay) -
+                       clock.rate * first_moments[i]);
+    gradient[i] = 0;
+  }
+};
+
+struct GatherGradient {
+  float share;
+  float* gradient;
+  float* mean;
+
+  PIXVOX_SHARED void element(const OptimizerClock&, int64_t i) const {
+    mean[i] += share * gradient[i];
+    gradient[i] = 0;
+  }
+};
+
+// An exponential moving average, corrected for its start.
+struct EmaUpdate {
+  float decay, log_decay;
+  const float* weights;
+  Weights average;
+
+  PIXVOX_SHARED void element(const OptimizerClock& clock, int64_t i) const {
+    const float share = (1 - decay) / -expm1_of_negative(clock.steps * log_decay);
+    average.set(i, average.master[i] + share * (weights[i] - average.master[i]));
+  }
+};
+
+struct AverageUpdate {
+  uint32_t n_samples;
+  int64_t n_params;
+  const float* weights;
+  float* ring;
+  Weights mean;
+
+  PIXVOX_SHARED void element(const OptimizerClock& clock, int64_t i) const {
+    float& oldest = ring[clock.steps % n_samples * n_params + i];
+    mean.set(i, mean.master[i] + (weights[i] - oldest) / n_samples);
+    oldest = weights[i];
+  }
+};
+
+struct LookaheadUpdate {
+  float alpha;
+  uint32_t n_steps;
+  Weights fast, slow;
+
+  PIXVOX_SHARED void element(const OptimizerClock& clock, int64_t i) const {
+    if ((clock.steps - 1) % n_steps) return;
+    const float blend = slow.master[i] + alpha * (fast.master[i] - slow.master[i]);
+    fast.set(i, blend);
+    slow.set(i, blend);
+  }
+};
+
+// A rule applied to `count` elements, unless its optimizer sits this step out.
+template <class Rule>
+struct Update {
+  const OptimizerClock* clock;
+  int64_t count;
+  Rule rule;
+
+  PIXVOX_SHARED void element(int64_t i) const {
+    if (clock->is_stepping) rule.element(*clock, i);
+  }
+};
+
+struct CopyWeights {
+  const float* from;
+  Weights to;
+  int64_t count;
+
+  PIXVOX_SHARED void element(int64_t i) const { to.set(i, from[i]); }
+};
+
+PIXVOX_OPERATION(Tick);
+PIXVOX_OPERATION(CopyWeights);
+template <class Rule>
+void run(const Update<Rule>&, Cpu);
+template <class Rule>
+void run(const Update<Rule>&, Gpu);
+
+// Each back end instantiates its `run` for these.
+#define PIXVOX_INSTANTIATE_UPDATES(Backend)                  \
+  template void run(const Update<SgdUpdate>&, Backend);      \
+  template void run(const Update<NovogradMoment>&, Backend); \
+  template void run(const Update<NovogradUpdate>&, Backend); \
+  template void run(const Update<GatherGradient>&, Backend); \
+  template void run(const Update<EmaUpdate>&, Backend);      \
+  template void run(const Update<AverageUpdate>&, Backend);  \
+  template void run(const Update<LookaheadUpdate>&, Backend)
+
+}  // namespace pixvox::fields
