@@ -41,6 +41,35 @@ void launch_kernel(void (*kernel)(Parameters...), LaunchShape shape, Gpu gpu,
   check(cudaGetLastError(), "launch a kernel");
 }
 
+// Two kernels that wait on different units and need nothing of each other can share the GPU, from
+// compute capability 9.0 on. The first calls `let_next_start`, and the second is launched with this
+// and calls `end_after_previous`. Elsewhere they run in turn.
+template <class... Parameters, class... Arguments>
+void launch_alongside(void (*kernel)(Parameters...), LaunchShape shape, Gpu gpu,
+                      const Arguments&... arguments) {
+  cudaFuncAttributes compiled;
+  check(cudaFuncGetAttributes(&compiled, kernel), "query a kernel");
+  cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{shape.blocks, dim3(shape.threads),      0, gpu.stream,
+                                  &overlap,     compiled.ptxVersion >= 90};
+  check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
+}
+
+__device__ inline void let_next_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Holds the last block back, so that whatever follows this kernel also follows the one before it.
+__device__ inline void end_after_previous() {
+#if __CUDA_ARCH__ >= 900
+  if (blockIdx.x == gridDim.x - 1 && blockIdx.y == gridDim.y - 1)
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 __device__ inline int64_t first_index() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 
 __device__ inline int64_t index_stride() { return int64_t{gridDim.x} * blockDim.x; }

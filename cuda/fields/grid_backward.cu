@@ -6,8 +6,9 @@ namespace {
 
 // Below this many rows, clearing and flushing shared memory costs more than it saves.
 constexpr int64_t least_rows_on_chip = 1 << 14;
-// Each part of a level reads every sample again, so beyond this many, atomics in L2 are faster.
-constexpr int most_parts = 4;
+// Each feature of each part of a level reads every sample again. Beyond this many such passes,
+// atomics in L2 are faster: allowing 20 made a step of the volume workload 70% slower.
+constexpr int most_passes = 8;
 constexpr int reduction_bytes = gpu::warp_size * sizeof(float);
 
 // Two lanes take a sample of level blockIdx.y, one for each x-corner: those entries are mostly
@@ -17,6 +18,7 @@ template <int D, int F, class T>
 __global__ void scatter_to_memory(const __grid_constant__ JobList<GridLevel> levels,
                                   const float* positions, const Features gradient,
                                   float* table_gradient) {
+  gpu::end_after_previous();
   const GridLevel level = levels.jobs[blockIdx.y];
   const int64_t row = gpu::first_index() / 2;
   if (row >= gradient.rows) return;
@@ -154,6 +156,7 @@ __global__ void __launch_bounds__(on_chip_threads)
     scatter_on_chip(const __grid_constant__ JobList<LevelPart> parts, int n_features,
                     const float* positions, const Features gradient, float* table_gradient,
                     int64_t rows_per_slice) {
+  gpu::let_next_start();
   extern __shared__ float reduction[];
   int* sums = reinterpret_cast<int*>(reduction + gpu::warp_size);
   const LevelPart part = parts.jobs[blockIdx.y];
@@ -218,7 +221,7 @@ void run(const GridBackward& op, Gpu gpu) {
   uint32_t largest_part = 0;
   for (const GridLevel& level : op.layout.levels) {
     const int64_t parts = divide_up(level.size, capacity);
-    if (rows < least_rows_on_chip || (parts > 1 && parts * n_features > 2 * most_parts)) {
+    if (rows < least_rows_on_chip || (parts > 1 && parts * n_features > most_passes)) {
       in_memory.push_back(level);
       continue;
     }
@@ -238,10 +241,18 @@ void run(const GridBackward& op, Gpu gpu) {
       gpu::launch_kernel(scatter_on_chip<D, T>, {blocks, on_chip_threads, shared_bytes}, gpu, parts,
                          F, op.positions, op.gradient, op.table_gradient, rows_per_slice);
     });
+    // One kernel is bound by instructions and the other by L2, so they overlap well.
+    bool follows_on_chip = !on_chip.empty();
     for_each_list(in_memory, [&](const JobList<GridLevel>& levels) {
       const dim3 blocks(divide_up(2 * rows, gpu::default_block_size), levels.count);
-      gpu::launch_kernel(scatter_to_memory<D, F, T>, {blocks}, gpu, levels, op.positions,
-                         op.gradient, op.table_gradient);
+      const auto kernel = scatter_to_memory<D, F, T>;
+      if (std::exchange(follows_on_chip, false)) {
+        gpu::launch_alongside(kernel, {blocks}, gpu, levels, op.positions, op.gradient,
+                              op.table_gradient);
+      } else {
+        gpu::launch_kernel(kernel, {blocks}, gpu, levels, op.positions, op.gradient,
+                           op.table_gradient);
+      }
     });
   });
 }
