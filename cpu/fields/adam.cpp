@@ -7,7 +7,7 @@ namespace pixvox::fields {
 namespace {
 
 // Parameters are skipped in runs of this many, if no sample touched any of them.
-constexpr int line = 32;
+constexpr int line = 64;
 
 void update(const AdamRule rule, int64_t count, float* __restrict gradient,
             float* __restrict weights, float* __restrict first_moments,

@@ -9,6 +9,9 @@ namespace pixvox::fields {
 namespace {
 
 constexpr int block_rows = 128;
+// Larger tables spill from a core's own cache, and are prefetched a few samples ahead.
+constexpr int64_t cached_table_bytes = 1 << 19;
+constexpr int prefetch_rows = 8;
 constexpr int64_t task_rows = 64 * block_rows;
 
 template <int D>
@@ -43,8 +46,8 @@ struct Corners {
 
 // visit(corners, row within the block, row) for rows [begin, end).
 template <int D, class Visit>
-void for_each_sample(const GridLevel& level, const float* positions, int64_t begin, int64_t end,
-                     Visit&& visit) {
+void for_each_sample(const GridLevel& level, const float* table, int n_features,
+                     const float* positions, int64_t begin, int64_t end, Visit&& visit) {
   Corners<D> corners;
   for (int64_t first = begin; first < end; first += block_rows) {
     const int rows = lesser<int64_t>(block_rows, end - first);
@@ -54,7 +57,17 @@ void for_each_sample(const GridLevel& level, const float* positions, int64_t beg
       corners.template locate<false>(level, positions + first * D, rows);
       corners.wrap(level, rows);
     }
-    for (int i = 0; i < rows; ++i) visit(corners, i, first + i);
+    // A cell's two x-corners mostly share a line of cache.
+    const auto prefetch = [&](int i) {
+      for (int corner = 0; corner < corners.count; corner += 2)
+        __builtin_prefetch(table + int64_t{corners.index[corner][i]} * n_features);
+    };
+    const int distance =
+        level.size * sizeof(float) * n_features > cached_table_bytes ? prefetch_rows : rows;
+    for (int i = 0; i < rows; ++i) {
+      if (i + distance < rows) prefetch(i + distance);
+      visit(corners, i, first + i);
+    }
   }
 }
 
@@ -64,14 +77,15 @@ void interpolate(const GridForward& op, const GridLevel& level, int64_t begin, i
   const float* table = static_cast<const float*>(op.table) + level.offset * F;
   float* const out = op.out.column<float>(level.column);
   const int64_t pitch = op.out.pitch;
-  for_each_sample<D>(level, op.positions, begin, end, [=](const auto& corners, int i, int64_t row) {
-    Entry sum{};
-    for (int corner = 0; corner < corners.count; ++corner) {
-      sum += corners.weight[corner][i] *
-             *reinterpret_cast<const Entry*>(table + int64_t{corners.index[corner][i]} * F);
-    }
-    for (int f = 0; f < F; ++f) out[(f / 2 * pitch + row) * 2 + f % 2] = sum[f];
-  });
+  for_each_sample<D>(
+      level, table, F, op.positions, begin, end, [=](const auto& corners, int i, int64_t row) {
+        Entry sum{};
+        for (int corner = 0; corner < corners.count; ++corner) {
+          sum += corners.weight[corner][i] *
+                 *reinterpret_cast<const Entry*>(table + int64_t{corners.index[corner][i]} * F);
+        }
+        for (int f = 0; f < F; ++f) out[(f / 2 * pitch + row) * 2 + f % 2] = sum[f];
+      });
 }
 
 template <int D, int F>
@@ -80,7 +94,7 @@ void scatter(const GridBackward& op, const GridLevel& level) {
   float* const table = op.table_gradient + level.offset * F;
   const float* gradient = op.gradient.column<float>(level.column);
   const int64_t pitch = op.gradient.pitch;
-  for_each_sample<D>(level, op.positions, 0, op.gradient.rows,
+  for_each_sample<D>(level, table, F, op.positions, 0, op.gradient.rows,
                      [=](const auto& corners, int i, int64_t row) {
                        Entry value;
                        for (int f = 0; f < F; ++f)

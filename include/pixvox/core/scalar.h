@@ -40,6 +40,19 @@ PIXVOX_SHARED constexpr T greater(T a, T b) {
 // NaN stays NaN.
 PIXVOX_SHARED float clamp(float x, float low, float high) { return lesser(greater(x, low), high); }
 
+// `condition ? a : b` for 32-bit values. Given `x = condition ? a : x`, GCC emits masked stores,
+// which are several times as slow on AMD processors.
+template <class T>
+PIXVOX_SHARED T select(bool condition, T a, T b) {
+#ifdef __CUDA_ARCH__
+  return condition ? a : b;
+#else
+  const uint32_t mask = -uint32_t{condition};
+  return __builtin_bit_cast(
+      T, (__builtin_bit_cast(uint32_t, a) & mask) | (__builtin_bit_cast(uint32_t, b) & ~mask));
+#endif
+}
+
 // a * b, rounded before anything is added to it, whatever the compiler would like to contract.
 PIXVOX_SHARED float rounded_product(float a, float b) {
 #ifdef __CUDA_ARCH__

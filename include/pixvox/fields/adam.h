@@ -79,10 +79,10 @@ class AdamRule {
     const float moved = clamp(shrunk - effective_rate * m, -weight_limit_, weight_limit_);
 
     const bool touched = touches(gradient);
-    weight = touched ? moved : weight;
-    first_moment = touched ? m : first_moment;
-    second_moment = touched ? v : second_moment;
-    step_count = touched ? count : step_count;
+    weight = select(touched, moved, weight);
+    first_moment = select(touched, m, first_moment);
+    second_moment = select(touched, v, second_moment);
+    step_count = select(touched, count, step_count);
   }
 
  private:
