@@ -35,7 +35,12 @@ void* host_allocate(int64_t bytes) {
   constexpr int64_t huge_page = 2 << 20;
   const int64_t boundary = bytes >= 2 * huge_page ? huge_page : alignment;
   void* data = std::aligned_alloc(boundary, round_up(bytes, boundary));
-  if (data && boundary == huge_page) madvise(data, bytes, MADV_HUGEPAGE);
+  if (!data) return nullptr;
+  if (boundary == huge_page) madvise(data, bytes, MADV_HUGEPAGE);
+  // Taking the pages now makes them count when the next allocation is checked.
+  constexpr int64_t page = 4096;
+  for (int64_t at = 0; bytes > worth_checking && at < bytes; at += page)
+    static_cast<volatile char*>(data)[at] = 0;
   return data;
 }
 
