@@ -30,6 +30,7 @@ cdef class Trainer:
     cdef unique_ptr[fields.Trainer] native
     cdef Module module
     cdef cpp.Device device
+    cdef cpp.Stream batch_stream
     cdef object __weakref__
 
     def __cinit__(
@@ -53,8 +54,14 @@ cdef class Trainer:
                 )
             )
 
+    cdef cpp.Stream stream_without_batch(self) except *:
+        # Only a batch reveals a framework's stream. If that is capturing, this call belongs to it.
+        if entered_stream_on(self.device) is None and self.batch_stream.is_capturing():
+            return self.batch_stream
+        return current_stream_on(self.device)
+
     def adopt_model(self):
-        cdef cpp.Stream stream = current_stream_on(self.device)
+        cdef cpp.Stream stream = self.stream_without_batch()
         with nogil:
             self.native.get().adopt_model(stream)
 
@@ -74,6 +81,7 @@ cdef class Trainer:
         cdef cpp.Stream stream = stream_for(
             self.device, (x, y) if pdf is None else (x, y, densities)
         )
+        self.batch_stream = stream
         cdef fields.Batch batch
         with nogil:
             batch.inputs = cpp.contiguous_on(x.native, stream)
@@ -97,29 +105,29 @@ cdef class Trainer:
         self.run(STEP, inputs, targets, pdf)
 
     def optimizer_step(self):
-        cdef cpp.Stream stream = current_stream_on(self.device)
+        cdef cpp.Stream stream = self.stream_without_batch()
         with nogil:
             self.native.get().optimizer_step(stream)
 
     def set_learning_rate(self, float learning_rate):
-        cdef cpp.Stream stream = current_stream_on(self.device)
+        cdef cpp.Stream stream = self.stream_without_batch()
         with nogil:
             self.native.get().set_learning_rate(learning_rate, stream)
 
     def read_learning_rate(self):
-        cdef cpp.Stream stream = current_stream_on(self.device)
+        cdef cpp.Stream stream = self.stream_without_batch()
         with nogil:
             rate = self.native.get().read_learning_rate(stream)
         return rate
 
     def read_steps(self):
-        cdef cpp.Stream stream = current_stream_on(self.device)
+        cdef cpp.Stream stream = self.stream_without_batch()
         with nogil:
             steps = self.native.get().read_steps(stream)
         return steps
 
     def read_loss(self):
-        cdef cpp.Stream stream = current_stream_on(self.device)
+        cdef cpp.Stream stream = self.stream_without_batch()
         cdef float loss
         with nogil:
             loss = self.native.get().read_loss(stream)

@@ -98,6 +98,20 @@ def test_steps_inside_pytorchs_capture_outlive_their_trainer(torch_cuda, rng):
     assert error.item() < first_error / 2
 
 
+def test_an_optimizer_step_joins_the_capture_of_its_batch(torch_cuda, rng):
+    batch = [torch.tensor(array).cuda() for array in smooth_batch(rng, 100)]
+    trainer, graph = Trainer(small_field(torch_cuda)), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        trainer.backward(*batch)
+        trainer.optimizer_step()
+    assert trainer.n_steps == 0
+
+    graph.replay()
+    graph.replay()
+
+    assert trainer.n_steps == 2
+
+
 def test_cupy_on_its_own_stream(cupy, case):
     field, x, want = case
     values, late = cupy.asarray(x), cupy.zeros(x.shape, "float32")
