@@ -14,7 +14,7 @@ PRIMES = (1, 2654435761, 805459861)
 class Level(nn.Module):
     def __init__(self, workload: Workload, level: int) -> None:
         super().__init__()
-        grid, n_dims = workload.grid, workload.n_input_dims
+        grid, n_dims = workload.encoding, workload.n_input_dims
         self.scale = grid.base_resolution * grid.per_level_scale**level - 1
         resolution = math.ceil(self.scale) + 1
         size = min(8 * math.ceil(resolution**n_dims / 8), 2**grid.log2_hashmap_size)
@@ -49,7 +49,7 @@ class Level(nn.Module):
 
 class PlainTrainer:
     def __init__(self, workload: Workload) -> None:
-        grid, width = workload.grid, NETWORK.n_neurons
+        grid, width = workload.encoding, NETWORK.n_neurons
         self.levels = nn.ModuleList(Level(workload, level) for level in range(grid.n_levels))
         sizes = [grid.n_levels * grid.n_features_per_level, *[width] * NETWORK.n_hidden_layers]
         self.network = nn.Sequential()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import pixvox as pv
-from pixvox.fields import MLP, Adam, Field, HashGrid, RelativeL2, Trainer
+from pixvox.fields import MLP, Adam, Encoding, Field, HashGrid, OneBlob, RelativeL2, Trainer
 
 NETWORK = MLP(n_neurons=64, n_hidden_layers=2)
 ADAM = Adam(learning_rate=1e-2, beta2=0.99, epsilon=1e-15, l2_reg=1e-6)
@@ -21,13 +21,14 @@ RAY_SAMPLES = 64
 class Workload:
     n_input_dims: int
     n_output_dims: int
-    grid: HashGrid
+    encoding: Encoding
+    network: MLP = NETWORK
     batch_size: int = 1 << 18
     along_rays: bool = False
 
     def trainer(self, device: str) -> Trainer:
         dims = self.n_input_dims, self.n_output_dims
-        field = Field(*dims, encoding=self.grid, network=NETWORK, device=device)
+        field = Field(*dims, encoding=self.encoding, network=self.network, device=device)
         return Trainer(field, loss=RelativeL2(), optimizer=ADAM)
 
     def batches(self, device: str) -> "itertools.cycle[tuple[pv.Array, pv.Array]]":
@@ -52,4 +53,6 @@ WORKLOADS = {
     "rays": Workload(3, 4, VOLUME_GRID, along_rays=True),
     "large": Workload(3, 4, LARGE_GRID),
     "small": Workload(2, 3, IMAGE_GRID, batch_size=1 << 12),
+    "mlp64": Workload(2, 3, OneBlob(n_bins=32), MLP(n_neurons=64, n_hidden_layers=4), 1 << 20),
+    "mlp128": Workload(2, 3, OneBlob(n_bins=32), MLP(n_neurons=128, n_hidden_layers=4), 1 << 20),
 }
