@@ -85,11 +85,13 @@ void trim_pools() {
 
 PoolUse pool_use(int gpu) {
   const cudaMemPool_t pool = pool_of({gpu}).handle;
-  uint64_t in_use, peak, reset = 0;
+  uint64_t held, in_use, peak, reset = 0;
+  check(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemCurrent, &held), "query a pool");
   check(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &in_use), "query a pool");
   check(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemHigh, &peak), "query a pool");
   check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrUsedMemHigh, &reset), "reset a pool's peak");
-  return {static_cast<int64_t>(in_use), static_cast<int64_t>(std::max(in_use, peak))};
+  return {static_cast<int64_t>(held), static_cast<int64_t>(in_use),
+          static_cast<int64_t>(std::max(in_use, peak))};
 }
 
 void copy_bytes(void* to, Device to_device, const void* from, Device from_device, int64_t bytes,

@@ -105,6 +105,7 @@ cdef extern from "pixvox/core/release.h" namespace "pixvox" nogil:
 
 cdef extern from "pixvox/core/pool.h" namespace "pixvox" nogil:
     struct PoolUse:
+        int64_t held
         int64_t in_use
         int64_t peak
     PoolUse pool_use(int) except +translate

@@ -48,9 +48,9 @@ def test_dropped_models_leave_nothing_in_the_pool(cuda, rng):
 def test_free_temporary_memory_gives_memory_back_to_the_driver(cuda):
     pv.zeros(1 << 30, "uint8", cuda)
     pv.synchronize()
-    held = pv.memory_info().free
+    held = _core.pool_use(cuda)["held"]
     pv.free_temporary_memory()
-    assert pv.memory_info().free - held >= 1 << 29
+    assert held - _core.pool_use(cuda)["held"] >= 1 << 29
 
 
 def test_free_temporary_memory_is_harmless_anywhere(device):

@@ -11,6 +11,7 @@ void pool_free(void* data, const Stream& stream);
 void trim_pools();
 
 struct PoolUse {
+  int64_t held;  // from the driver, in use or not
   int64_t in_use;
   int64_t peak;  // since the previous query
 };
