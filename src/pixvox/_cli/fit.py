@@ -16,7 +16,7 @@ from pixvox._cli.options import INTERRUPTED, add_device, blaming, check_outputs,
 from pixvox._cli.pictures import read_picture, require_png_name, write_picture
 from pixvox._device import resolve_device
 from pixvox._files import quoted
-from pixvox.fields import MLP, Adam, Config, Field, HashGrid, RelativeL2, Trainer
+from pixvox.fields import EMA, MLP, Adam, Config, Field, HashGrid, Optimizer, RelativeL2, Trainer
 from pixvox.fields._image import ImageSampler, psnr
 
 DEFAULT_CONFIG = Config(
@@ -29,6 +29,7 @@ GPU_BATCH_SIZE = 1 << 18
 CPU_BATCH_SIZE = 1 << 15
 # Reading the loss waits for the GPU, so it is not done at every step there.
 GPU_STEPS_PER_REPORT = 25
+MOST_AVERAGED_STEPS = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,6 +61,17 @@ def _deferred_interrupt() -> Iterator[threading.Event]:
         yield requested
     finally:
         signal.signal(signal.SIGINT, previous)
+
+
+def _averaged(optimizer: Optimizer, steps: int) -> Optimizer:
+    """Keep the mean of the last few steps' weights, without changing the steps themselves.
+
+    At the usual rates Adam swings by up to 3 dB, and the last step may be a bad one.
+    """
+    window = min(MOST_AVERAGED_STEPS, steps // 20)
+    if window <= 1 or isinstance(optimizer, EMA):
+        return optimizer
+    return EMA(nested=optimizer, decay=1 - 1 / window)
 
 
 def _divergence(what: str) -> pixvox.PixvoxError:
@@ -114,7 +126,8 @@ def run(options: argparse.Namespace) -> int:
             device=device,
             seed=options.seed,
         )
-        trainer = Trainer(field, loss=config.loss, optimizer=config.optimizer)
+        optimizer = _averaged(config.optimizer, options.steps)
+        trainer = Trainer(field, loss=config.loss, optimizer=optimizer)
     field.metadata["image_size"] = [width, height]
 
     batch_size = options.batch_size or (CPU_BATCH_SIZE if device == "cpu" else GPU_BATCH_SIZE)
