@@ -17,6 +17,7 @@ from pixvox._cli.pictures import read_picture, require_png_name, write_picture
 from pixvox._device import resolve_device
 from pixvox._files import quoted
 from pixvox.fields import EMA, MLP, Adam, Config, Field, HashGrid, Optimizer, RelativeL2, Trainer
+from pixvox.fields._component import MOST_NESTING
 from pixvox.fields._image import ImageSampler, psnr
 
 DEFAULT_CONFIG = Config(
@@ -69,7 +70,7 @@ def _averaged(optimizer: Optimizer, steps: int) -> Optimizer:
     At the usual rates Adam swings by up to 3 dB, and the last step may be a bad one.
     """
     window = min(MOST_AVERAGED_STEPS, steps // 20)
-    if window <= 1 or isinstance(optimizer, EMA):
+    if window <= 1 or isinstance(optimizer, EMA) or optimizer._depth() == MOST_NESTING:
         return optimizer
     return EMA(nested=optimizer, decay=1 - 1 / window)
 
