@@ -31,13 +31,14 @@ def reported_psnr(output):
     )
 
 
-def assert_fails_in_one_line(capsys, arguments, cause):
+def assert_fails_in_one_line(capsys, arguments, cause, after_progress=False):
     try:
         status = main(arguments)
     except SystemExit as stop:
         status = stop.code
-    # The progress bar erases itself with carriage returns.
-    message = capsys.readouterr().err.rpartition("\r")[2]
+    message = capsys.readouterr().err
+    if after_progress:
+        message = message.partition("\n")[2]
     assert status != 0
     assert re.fullmatch(f"pixvox: error: .*{cause}.*\n", message), message
 
@@ -145,7 +146,10 @@ def test_a_loss_that_turns_nan_stops_the_command(device, tmp_path, capsys, steps
     options = ["--config", "c.json", "--batch-size", "64", "--device", device, "-o", "model"]
 
     assert_fails_in_one_line(
-        capsys, ["fit", "photo.png", "--steps", steps, *options], "loss turned NaN"
+        capsys,
+        ["fit", "photo.png", "--steps", steps, *options],
+        "loss turned NaN",
+        after_progress=True,
     )
 
     assert (tmp_path / "model").read_text() == "an earlier model"

@@ -89,9 +89,9 @@ def _train(trainer: Trainer, sampler: ImageSampler, steps: int, stop: threading.
         return loss
 
     stride = 1 if trainer.field.device == "cpu" else GPU_STEPS_PER_REPORT
-    with tqdm(
-        total=steps, unit="step", leave=False, mininterval=0.1 if sys.stderr.isatty() else 5
-    ) as bar:
+    # A batch too large for memory fails here, before there is a bar to clutter the message.
+    trainer.forward(*sampler.batch(0))
+    with tqdm(total=steps, unit="step", mininterval=0.1 if sys.stderr.isatty() else 5) as bar:
         for first in range(0, steps, stride):
             if stop.is_set():
                 break
