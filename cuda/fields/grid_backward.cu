@@ -7,7 +7,7 @@ namespace {
 // Below this many rows, clearing and flushing shared memory costs more than it saves.
 constexpr int64_t least_rows_on_chip = 1 << 14;
 // Each feature of each part of a level reads every sample again. Beyond this many such passes,
-// atomics in L2 are faster: allowing 20 made a step of the volume workload 70% slower.
+// atomics in L2 are faster: on an H200, allowing 20 made the volume workload's step 70% slower.
 constexpr int most_passes = 8;
 constexpr int reduction_bytes = gpu::warp_size * sizeof(float);
 
@@ -105,7 +105,6 @@ class SliceColumn {
         pairs_(gradient.column<T>(column - side_) + 2 * slice.begin),
         scales_(gradient.slab_scales ? gradient.slab_scales + slice.begin / Features::slab_rows
                                      : nullptr),
-
         rows_(slice.rows) {}
 
   __device__ float operator[](int row) const {
