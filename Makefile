@@ -16,7 +16,8 @@ demo: build .venv/demo.group
 test: build .venv/test.group
 	$(BIN)/pytest $(ARGS)
 
-lint: .venv/installed .venv/lint.group
+# mypy reads the types of the frameworks that the tests install.
+lint: .venv/installed .venv/test.group .venv/lint.group
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -37,7 +38,7 @@ build: .venv/installed
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
 clean:
-	rm -rf build src/pixvox/*.so
+	rm -rf build src/pixvox/*.so src/pixvox/_device_headers.json
 
 .venv/created:
 	$(PYTHON) -m venv .venv

@@ -5,6 +5,7 @@ the number of compilers at once. CUDA_HOME selects a toolkit.
 """
 
 import importlib.util
+import json
 import os
 import re
 import shlex
@@ -20,9 +21,10 @@ from setuptools.command.build_ext import build_ext
 
 # The meta-package pins nvcc, its back end and the headers to one release; they fail if they drift.
 PYPI_TOOLKIT = "cuda-toolkit[nvcc,cccl]==13.0.*"
-OLDEST_TOOLKIT = (12, 5)
+OLDEST_TOOLKIT = (12, 8)
 DEFAULT_ARCHS = "7.5 8.0 9.0"
 ARCH_WITHOUT_GPU = "9.0"
+DEVICE_HEADERS = "_device_headers.json"
 
 CXX_FLAGS = ["-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-fno-trapping-math"]
 WARNINGS = ["-Wall", "-Wextra", "-Wno-missing-field-initializers", "-Wno-psabi"]
@@ -131,6 +133,12 @@ def ninja_file(folder: Path) -> str:
     )
 
 
+def write_device_headers(target: Path) -> None:
+    """Keep the headers that NVRTC compiles beside the library that was built from the same ones."""
+    paths = sorted([*Path("include").rglob("*.h"), *Path("cuda").rglob("*.cuh")])
+    target.write_text(json.dumps({path.as_posix(): path.read_text() for path in paths}))
+
+
 class NinjaBuild(build_ext):
     def build_extension(self, ext: Extension) -> None:
         # Not build_temp, which pip makes anew each time: a rebuild needs the earlier objects.
@@ -144,6 +152,11 @@ class NinjaBuild(build_ext):
         target = Path(self.get_ext_fullpath(ext.name))
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(folder / "core.so", target)
+        write_device_headers(target.with_name(DEVICE_HEADERS))
+
+    def copy_extensions_to_source(self) -> None:
+        super().copy_extensions_to_source()
+        write_device_headers(Path("src/pixvox", DEVICE_HEADERS))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import pixvox as pv
-from pixvox import _core
+from pixvox import _core, _jit
+
+# JAX would take most of the GPU for itself.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 settings.register_profile(
     "seeded",
@@ -41,6 +44,31 @@ def backend(request):
     """A device, and a dtype that encodings compute in there."""
     device, dtype = request.param.split("-")
     return device if device == "cpu" else request.getfixturevalue("cuda"), np.dtype(dtype)
+
+
+@pytest.fixture
+def nvrtc(request):
+    if not _jit.is_available():
+        give_up = pytest.fail if request.config.getoption("--require-cuda") else pytest.skip
+        give_up("no NVRTC")
+
+
+@pytest.fixture(params=["cpu", "cuda", "cuda-jit"])
+def path(request):
+    """A device, and whether to compile for it. A compilation that fails is an error."""
+    if request.param != "cuda-jit":
+        yield request.param if request.param == "cpu" else request.getfixturevalue("cuda"), False
+        return
+    device, _, logged = map(request.getfixturevalue, ["cuda", "nvrtc", "messages"])
+    yield device, True
+    assert not [text for _, text in logged if "jit_fusion" in text]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_kernel_cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    os.environ["XDG_CACHE_HOME"] = str(folder)
+    pv.fields.rtc_set_cache_dir(folder)
 
 
 @pytest.fixture

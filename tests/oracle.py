@@ -37,11 +37,13 @@ def predict(field, x, params):
     """Return the field's values, and how near each sample comes to a kink of a ReLU."""
     shapes = matrix_shapes(field)
     sizes = [rows * columns for rows, columns in shapes]
-    *matrices, rest = params.split([*sizes, n_params(field.encoding, field.n_input_dims)])
+    bias_sizes = [rows * field.network.bias for rows, _ in shapes]
+    *parts, rest = params.split([*sizes, *bias_sizes, n_params(field.encoding, field.n_input_dims)])
+    matrices, biases = parts[: len(shapes)], parts[len(shapes) :]
     layer = encode(field.encoding, x, rest, shapes[0][1])
     margin = torch.full((len(x),), math.inf, dtype=torch.float64)
     for index, (matrix, shape) in enumerate(zip(matrices, shapes, strict=True)):
-        layer = layer @ matrix.reshape(shape).T
+        layer = layer @ matrix.reshape(shape).T + (biases[index] if field.network.bias else 0)
         name = (
             field.network.activation if index < len(shapes) - 1 else field.network.output_activation
         )
@@ -66,6 +68,15 @@ def differentiate(function, x, params, output_gradient):
         y, (params, x), torch.tensor(output_gradient).double(), materialize_grads=True
     )
     return y.detach().numpy(), *(gradient.numpy() for gradient in gradients)
+
+
+def differentiate_twice(function, x, params, output_gradient, direction, extra=0.0):
+    """Return the gradients of output_gradient, the parameters and x, for the input gradient."""
+    leaves = g, params, x = leaf(output_gradient), leaf(params), leaf(x)
+    y = function(x, params)
+    (first,) = torch.autograd.grad(y, x, g, create_graph=True)
+    total = (first * torch.tensor(direction)).sum() + (y * torch.tensor(extra)).sum()
+    return [part.numpy() for part in torch.autograd.grad(total, leaves, materialize_grads=True)]
 
 
 def loss_terms(name, p, t, pdf):
@@ -95,12 +106,12 @@ def loss_and_gradient(field, loss, x, targets, params, pdf=1.0):
     return mean.item(), torch.autograd.grad(mean, params)[0].numpy()
 
 
-def away_from_kinks(field, params, rng, n):
+def away_from_kinks(field, params, rng, n, margin_needed=3e-3):
     """Draw positions at which rounding to f16 cannot switch a ReLU, and with it a gradient."""
     kept = np.empty((0, field.n_input_dims), F32)
     while len(kept) < n:
         x = rng.random((max(2 * n, 4096), field.n_input_dims), F32)
         with torch.no_grad():
             _, margin = predict(field, leaf(x), leaf(params))
-        kept = np.concatenate([kept, x[margin.numpy() > 3e-3]])
+        kept = np.concatenate([kept, x[margin.numpy() > margin_needed]])
     return kept[:n]

@@ -28,7 +28,7 @@ def pcg_output(number, seed=1337):
 
 
 def grid_levels(grid, n_dims):
-    """Yield each level's scale, resolution, size, and whether it is hashed."""
+    """Yield each level's scale, resolution, size, whether it is hashed, and its indexed axes."""
     is_hash = isinstance(grid, fields.HashGrid)
     for level in range(grid.n_levels):
         exponent = F32(level) * F32(math.log2(F32(grid.per_level_scale)))
@@ -39,7 +39,12 @@ def grid_levels(grid, n_dims):
             size = min(size, 2**grid.log2_hashmap_size)
         elif isinstance(grid, fields.TiledGrid):
             size = min(size, grid.base_resolution**n_dims)
-        yield float(scale), resolution, size, is_hash and size < resolution**n_dims
+        hashed, n_axes = is_hash and size < resolution**n_dims, n_dims
+        if grid.index_rule == "Legacy":
+            strides = [resolution**axis % 2**32 for axis in range(n_dims + 1)]
+            n_axes = next((i for i in range(n_dims) if strides[i] > size), n_dims)
+            hashed = is_hash and size < strides[n_axes]
+        yield float(scale), resolution, size, hashed, n_axes
 
 
 def hash_of(name, vertex):
@@ -58,7 +63,7 @@ def grid_features(grid, x, params):
     n_dims = x.shape[1]
     table = params.reshape(-1, grid.n_features_per_level)
     columns, offset = [], 0
-    for scale, resolution, size, hashed in grid_levels(grid, n_dims):
+    for scale, resolution, size, hashed, n_axes in grid_levels(grid, n_dims):
         exact = scale * x + 0.5
         # The position is defined to be rounded to float32; its derivative is not.
         position = exact + (exact.float().double() - exact).detach()
@@ -73,7 +78,7 @@ def grid_features(grid, x, params):
                 index = hash_of(grid.hash, vertex)
             else:
                 strides = np.uint32([resolution**axis % 2**32 for axis in range(n_dims)])
-                index = (vertex * strides).sum(axis=1, dtype=np.uint32)
+                index = (vertex * strides)[:, :n_axes].sum(axis=1, dtype=np.uint32)
             weight = torch.where(torch.tensor(corner) == 1, blend, 1 - blend).prod(dim=1)
             total = total + weight[:, None] * table[offset + index.astype(np.int64) % size]
         columns.append(total)

@@ -6,7 +6,7 @@ import numpy as np
 import oracle
 import pixvox as pv
 from pixvox.fields import MLP, Field, HashGrid
-from pixvox.fields._native import encoding_module
+from pixvox.fields._native import build_model
 
 SMALL_GRID = HashGrid(n_levels=6, log2_hashmap_size=9, base_resolution=4, per_level_scale=1.7)
 SMALL_MLP = MLP(n_neurons=32, n_hidden_layers=2)
@@ -44,9 +44,10 @@ def assert_close(got, want, tolerance):
     assert error <= tolerance * size, f"error {error:.3g} against a norm of {size:.3g}"
 
 
-def network_tolerance(device):
-    """The GPU rounds activations to f16, 5e-4 at each layer; the CPU stays in f32."""
-    return 2e-5 if device == "cpu" else 4e-3
+def network_tolerance(device, precision="float16"):
+    """The GPU rounds activations by 5e-4 at each layer in f16, and 4e-3 in bf16."""
+    in_use = "float32" if device == "cpu" else precision
+    return {"float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}[in_use]
 
 
 def run_python(code, **options):
@@ -62,26 +63,28 @@ def keep_gpu_busy():
         pv._core.scale(ballast, 2.0)
 
 
-def lively_field(device, rng, n_input_dims, n_output_dims, encoding, network):
+def lively_field(device, rng, n_input_dims, n_output_dims, encoding, network, **options):
     """Return a field whose activations are near 1 in every layer, and its parameters."""
-    field = Field(n_input_dims, n_output_dims, encoding=encoding, network=network, device=device)
+    field = Field(n_input_dims, n_output_dims, encoding=encoding, network=network, device=device, **options)
     params = rng.normal(size=field.n_params)
     spreads = [np.full(r * c, (2 / c) ** 0.5) for r, c in oracle.matrix_shapes(field)]
     params[: oracle.n_matrix_params(field)] *= np.concatenate(spreads)
     params = half_exact(params)
+    if field.precision == "bfloat16":
+        params = (params.view(np.uint32) & 0xFFFF0000).view(np.float32)
     field.set_params(params)
     return field, params
 
 
 def check_field_against_oracle(device, rng, field, params, n, magnitude=1.0):
-    x = oracle.away_from_kinks(field, params, rng, n)
+    x = oracle.away_from_kinks(field, params, rng, n, 3e-2 if field.precision == "bfloat16" else 3e-3)
     g = (magnitude * rng.normal(size=(n, field.n_output_dims))).astype(np.float32)
 
     y = field(on(device, x), out=poisoned(device, g.shape))
     gradients = field.backward(on(device, x), on(device, g))
 
     want = oracle.differentiate(lambda x, p: oracle.predict(field, x, p)[0], x, params, g)
-    split, tolerance = oracle.n_matrix_params(field), network_tolerance(device)
+    split, tolerance = oracle.n_matrix_params(field), network_tolerance(device, field.precision)
     assert_close(y, want[0], tolerance)
     assert_close(gradients.params.numpy()[:split], want[1][:split], tolerance)
     assert_close(gradients.params.numpy()[split:], want[1][split:], tolerance)
@@ -90,13 +93,13 @@ def check_field_against_oracle(device, rng, field, params, n, magnitude=1.0):
 
 def run_encoding(backend, encoding, x, params, g):
     device, dtype = backend
-    module = encoding_module(x.shape[1], encoding)
-    y = module.inference(on(device, x), on(device, params, dtype), poisoned(device, g.shape))
+    module = build_model(x.shape[1], encoding)
+    y = module.forward(on(device, x), on(device, params, dtype), poisoned(device, g.shape))[0]
     gradients = module.backward(on(device, x), on(device, params, dtype), on(device, g))
     return [array.numpy() for array in (y, *gradients)]
 
 
 def random_case(rng, encoding, x):
-    module = encoding_module(x.shape[1], encoding)
+    module = build_model(x.shape[1], encoding)
     params = half_exact(rng.normal(size=module.n_params))
     return params, half_exact(rng.normal(size=(len(x), module.n_output_dims)))

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,9 +27,9 @@ class Workload:
     batch_size: int = 1 << 18
     along_rays: bool = False
 
-    def trainer(self, device: str) -> Trainer:
+    def trainer(self, device: str, **field_options: Any) -> Trainer:
         dims = self.n_input_dims, self.n_output_dims
-        field = Field(*dims, encoding=self.encoding, network=self.network, device=device)
+        field = Field(*dims, encoding=self.encoding, network=self.network, device=device, **field_options)
         return Trainer(field, loss=RelativeL2(), optimizer=ADAM)
 
     def batches(self, device: str) -> "itertools.cycle[tuple[pv.Array, pv.Array]]":
@@ -55,4 +56,5 @@ WORKLOADS = {
     "small": Workload(2, 3, IMAGE_GRID, batch_size=1 << 12),
     "mlp64": Workload(2, 3, OneBlob(n_bins=32), MLP(n_neurons=64, n_hidden_layers=4), 1 << 20),
     "mlp128": Workload(2, 3, OneBlob(n_bins=32), MLP(n_neurons=128, n_hidden_layers=4), 1 << 20),
+    "mlp256": Workload(2, 3, OneBlob(n_bins=32), MLP(n_neurons=256, n_hidden_layers=4)),
 }

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "pixvox/core/device.h"
+#include "pixvox/core/launch.h"
 #include "pixvox/core/scalar.h"
 
 namespace pixvox::cpu {

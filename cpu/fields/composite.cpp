@@ -9,8 +9,9 @@ void run(const AddColumns& op, Cpu) {
 }
 
 void run(const ReduceFeatures& op, Cpu) {
-  cpu::launch_soa(op.out.rows, op.out.columns,
-                  [&](int64_t row, int column) { op.element<float>(row, column); });
+  with_number_type(op.out, [&]<class Number>(Number) {
+  cpu::launch_soa(op.out.features.rows, op.out.features.columns, [&](int64_t row, int column) { op.element<Number>(row, column); });
+  });
 }
 
 }  // namespace pixvox::fields

@@ -4,6 +4,7 @@
 
 #include "../core/parallel.h"
 #include "../core/simd.h"
+#include "grid_general.h"
 
 namespace pixvox::fields {
 namespace {
@@ -74,11 +75,11 @@ void for_each_sample(const GridLevel& level, const float* table, int n_features,
 template <int D, int F>
 void interpolate(const GridForward& op, const GridLevel& level, int64_t begin, int64_t end) {
   using Entry = cpu::Vector<F>;
-  const float* table = static_cast<const float*>(op.table) + level.offset * F;
-  float* const out = op.out.column<float>(level.column);
-  const int64_t pitch = op.out.pitch;
+  const float* table = static_cast<const float*>(op.table.data) + level.offset * F;
+  float* const out = op.samples.features.column<float>(level.column);
+  const int64_t pitch = op.samples.features.pitch;
   for_each_sample<D>(
-      level, table, F, op.positions, begin, end, [=](const auto& corners, int i, int64_t row) {
+      level, table, F, op.samples.inputs, begin, end, [=](const auto& corners, int i, int64_t row) {
         Entry sum{};
         for (int corner = 0; corner < corners.count; ++corner) {
           sum += corners.weight[corner][i] *
@@ -92,9 +93,9 @@ template <int D, int F>
 void scatter(const GridBackward& op, const GridLevel& level) {
   using Entry = cpu::Vector<F>;
   float* const table = op.table_gradient + level.offset * F;
-  const float* gradient = op.gradient.column<float>(level.column);
-  const int64_t pitch = op.gradient.pitch;
-  for_each_sample<D>(level, table, F, op.positions, 0, op.gradient.rows,
+  const float* gradient = op.samples.features.column<float>(level.column);
+  const int64_t pitch = op.samples.features.pitch;
+  for_each_sample<D>(level, table, F, op.samples.inputs, 0, op.samples.features.rows,
                      [=](const auto& corners, int i, int64_t row) {
                        Entry value;
                        for (int f = 0; f < F; ++f)
@@ -109,24 +110,28 @@ void scatter(const GridBackward& op, const GridLevel& level) {
 }  // namespace
 
 void run(const GridForward& op, Cpu) {
-  const int64_t tasks_per_level = divide_up(op.out.rows, task_rows);
-  with_grid_shape(op.layout, [&](auto dims, auto features) {
-    cpu::run_tasks(op.layout.levels.size() * tasks_per_level, [&](int64_t task) {
+  if (!op.is_tuned()) return run_general(op);
+  const int64_t tasks_per_level = divide_up(op.samples.features.rows, task_rows);
+  op.with_tuned_shape([&](auto dims, auto features) {
+    cpu::run_tasks(op.levels.size() * tasks_per_level, [&](int64_t task) {
       const int64_t begin = task % tasks_per_level * task_rows;
       cpu::vectorised([&](auto) {
-        interpolate<dims, features>(op, op.layout.levels[task / tasks_per_level], begin,
-                                    lesser(op.out.rows, begin + task_rows));
+        interpolate<dims, features>(op, op.levels[task / tasks_per_level], begin,
+                                    lesser(op.samples.features.rows, begin + task_rows));
       });
     });
   });
 }
 
+int64_t scratch_bytes(const GridBackward&, Cpu) { return 0; }
+
 // A level belongs to one thread, so it needs no atomics and its sums have a fixed order.
 void run(const GridBackward& op, Cpu) {
-  with_grid_shape(op.layout, [&](auto dims, auto features) {
-    cpu::run_tasks(op.layout.levels.size(), [&](int64_t task) {
+  if (!op.is_tuned()) return run_general(op);
+  op.with_tuned_shape([&](auto dims, auto features) {
+    cpu::run_tasks(op.levels.size(), [&](int64_t task) {
       // The finest levels take longest, so they start first.
-      cpu::vectorised([&](auto) { scatter<dims, features>(op, op.layout.levels.rbegin()[task]); });
+      cpu::vectorised([&](auto) { scatter<dims, features>(op, op.levels.rbegin()[task]); });
     });
   });
 }

@@ -1,47 +1,53 @@
-#include "pixvox/fields/grid_general.h"
+#include "grid_general.h"
 
 #include "../core/parallel.h"
 
 namespace pixvox::fields {
 namespace {
 
-// visit(D, level, row), with each row's levels on one thread.
+// visit(D, value of the number type, level, row), with each row's levels on one thread.
 template <class Visit>
-void for_each_sample(const GridLayout& layout, int64_t rows, Visit&& visit) {
-  with_grid_dims(layout.n_dims, [&](auto dims) {
-    cpu::for_each_run(rows, 1024, [&](int64_t begin, int64_t end) {
-      for (const GridLevel& level : layout.levels) {
-        for (int64_t row = begin; row < end; ++row) visit(dims, level, row);
+void for_each_sample(const GridPass& op, Visit&& visit) {
+  op.with_general_shape([&](auto dims, auto number) {
+    cpu::for_each_run(op.samples.features.rows, 1024, [&](int64_t begin, int64_t end) {
+      for (const GridLevel& level : op.levels) {
+        for (int64_t row = begin; row < end; ++row) visit(dims, number, level, row);
       }
     });
   });
 }
 
+template <int D, class Number>
+void scatter(const GridBackward& op, const GridLevel& level) {
+  const int64_t rows = op.samples.features.rows;
+  for (int64_t row = 0; row < rows; ++row) {
+    const auto cell = op.cell<D, Number>(level, row);
+    Number above[most_grid_features] = {};
+    cell.for_each_feature([&](int f) { above[f] = op.samples.feature<Number>(row, level.column + f); });
+    cell.for_each_share(0, 1, rows, [&](int64_t first, Number weight) {
+      cell.for_each_feature([&](int f) { op.table_gradient[first + f] += result_of(weight * above[f]); });
+    });
+  }
+}
+
 }  // namespace
 
-void run(const GeneralGridForward& op, Cpu) {
-  const GeneralGridPass pass{op.layout, op.positions, op.out};
-  for_each_sample(op.layout, op.out.rows, [&](auto dims, const GridLevel& level, int64_t row) {
-    pass.interpolate<dims>(level, row, static_cast<const float*>(op.table));
+void run_general(const GridForward& op) {
+  for_each_sample(op, [&]<class Number>(auto dims, Number, const GridLevel& level, int64_t row) {
+    op.interpolate<dims, Number>(level, row);
   });
 }
 
 // A level belongs to one thread, so it needs no atomics.
-void run(const GeneralGridBackward& op, Cpu) {
-  const GeneralGridPass pass{op.layout, op.positions, op.gradient};
-  const auto add = [&](int64_t index, float share) { op.table_gradient[index] += share; };
-  with_grid_dims(op.layout.n_dims, [&](auto dims) {
-    cpu::run_tasks(op.layout.levels.size(), [&](int64_t level) {
-      for (int64_t row = 0; row < op.gradient.rows; ++row)
-        pass.scatter<dims, float>(op.layout.levels[level], row, add);
-    });
+void run_general(const GridBackward& op) {
+  op.with_general_shape([&]<class Number>(auto dims, Number) {
+    cpu::run_tasks(op.levels.size(), [&](int64_t level) { scatter<dims, Number>(op, op.levels[level]); });
   });
 }
 
 void run(const GridInputGradient& op, Cpu) {
-  const GeneralGridPass pass{op.layout, op.positions, op.gradient};
-  for_each_sample(op.layout, op.gradient.rows, [&](auto dims, const GridLevel& level, int64_t row) {
-    pass.add_input_gradient<dims>(level, row, static_cast<const float*>(op.table), op.out);
+  for_each_sample(op, [&]<class Number>(auto dims, Number, const GridLevel& level, int64_t row) {
+    op.add_input_gradient<dims, Number>(&level, 1, row, op.out);
   });
 }
 

@@ -78,26 +78,30 @@ class Tile {
     }
   }
 
-  // visit(index of the sample's first output in a row-major array, its outputs before activation)
+  // visit(row, the sample's outputs before their activation)
   template <class Visit>
   void for_each_sample(Visit&& visit) {
     for (int row = 0; row < rows_; ++row) {
-      visit((first_row_ + row) * shape_.n_outputs,
+      visit(first_row_ + row,
             layer(shape_.n_hidden_layers + 1) + row * shape_.padded_outputs());
     }
   }
 
-  void backward(const Features& inputs, const float* weights, float* weight_gradient) {
+  // Either result may be null.
+  void backward(const Features& input_gradient, const float* weights, float* weight_gradient) {
     for (int matrix = shape_.n_hidden_layers; matrix >= 0; --matrix) {
       const int width = shape_.columns(matrix), stride = shape_.rows(matrix);
       const int neurons = matrix == shape_.n_hidden_layers ? shape_.n_outputs : stride;
       const float* delta = layer(matrix + 1);
       float* const below = layer(matrix);
+      if (weight_gradient) {
       float* const gradient = weight_gradient + shape_.offset(matrix);
       cpu::multiply<Lanes>({delta, 1, stride}, below, width, neurons, rows_, width,
                            [=](int row, int column, const Vector& sum) {
                              at(gradient + row * width + column) += sum;
                            });
+      }
+      if (matrix == 0 && !input_gradient) return;
       // Nothing compares as less than or equal to NaN.
       const Vector floor = Vector{} + (matrix && is_relu() ? 0 : NAN);
       cpu::multiply<Lanes>({delta, stride, 1}, weights + shape_.offset(matrix), width, rows_,
@@ -107,8 +111,8 @@ class Tile {
                            });
       for (int i = 0; matrix && !is_relu() && i < rows_ * width; ++i) below[i] *= slopes(matrix)[i];
     }
-    for_each_pair(inputs, [](float* in_tile, float* in_features) {
-      __builtin_memcpy(in_features, in_tile, 2 * sizeof(float));
+    for_each_pair(input_gradient, [](float* in_tile, float* in_features) {
+ __builtin_memcpy(in_features, in_tile, 2 * sizeof(float));
     });
   }
 
@@ -148,7 +152,7 @@ class Tile {
 template <class Operation, class Visit>
 void for_each_tile(const Operation& op, Visit&& visit) {
   float* const scratch = static_cast<float*>(op.scratch);
-  transpose_weights(op.shape, static_cast<const float*>(op.weights), scratch);
+  transpose_weights(op.shape, static_cast<const float*>(op.weights.data), scratch);
   const ScratchLayout layout(op.shape);
   const int64_t workers = worker_count(op.inputs), tiles = divide_up(op.inputs.rows, tile_rows);
   cpu::run_tasks(workers, [&](int64_t worker) {
@@ -174,9 +178,9 @@ int64_t scratch_bytes(const MlpBackward& op, Cpu) {
 
 void run(const MlpForward& op, Cpu) {
   for_each_tile(op, [&](int64_t, auto& tile) {
-    tile.for_each_sample([&](int64_t first, const float* outputs) {
-      for (int i = 0; i < op.shape.n_outputs; ++i)
-        op.out[first + i] = activate(op.shape.output_activation, outputs[i]).value;
+    tile.for_each_sample([&](int64_t row, const float* outputs) {
+      const Reals out = op.out.from(row).values;
+      for (int i = 0; i < op.shape.n_outputs; ++i) out.set(i, activate(op.shape.output_activation, outputs[i]).value);
     });
   });
 }
@@ -192,21 +196,14 @@ void run(const MlpBackward& op, Cpu) {
 
   for_each_tile(op, [&](int64_t worker, auto& tile) {
     float loss = 0;
-    tile.for_each_sample([&](int64_t first, float* outputs) {
-      const auto predict = [&](int i) { return activate(op.shape.output_activation, outputs[i]); };
-      const float luminance =
-          op.objective.luminance(op.shape.n_outputs, [&](int i) { return predict(i).value; });
-      for (int i = 0; i < op.shape.n_outputs; ++i) {
-        const Dual prediction = predict(i);
-        const Dual term = op.objective.term(prediction.value, op.objective.targets[first + i],
-                                            luminance, first + i);
-        loss += term.value;
-        outputs[i] = term.slope * prediction.slope;
-      }
+    tile.for_each_sample([&](int64_t row, float* outputs) {
+      score_sample(op.objective, op.shape.output_activation, op.shape.n_outputs, row,
+          [&](int i) -> float& { return outputs[i]; },
+          [&](int i) { return op.objective.targets[row * op.shape.n_outputs + i]; }, loss);
     });
     losses[worker] += loss;
-    tile.backward(op.inputs, static_cast<const float*>(op.weights),
-                  scratch + layout.gradient(worker));
+    tile.backward(op.input_gradient, static_cast<const float*>(op.weights.data),
+                  op.weight_gradient ? scratch + layout.gradient(worker) : nullptr);
   });
 
   if (op.loss) *op.loss = std::accumulate(losses.begin(), losses.end(), 0.);

@@ -9,6 +9,7 @@
 
 #include "check.h"
 #include "pixvox/core/error.h"
+#include "pixvox/core/scalar.h"
 
 namespace pixvox {
 namespace {
@@ -77,13 +78,23 @@ int64_t virtual_memory_granularity(int index) {
   return granularity;
 }
 
+// Lets a large GPU run the plans of a small one.
+int shared_memory_cap() {
+  const char* setting = std::getenv("PIXVOX_MAX_SHARED_MEMORY");
+  if (!setting) return INT32_MAX;
+  const long bytes = std::strtol(setting, nullptr, 10);
+  if (bytes < 1 << 16 || bytes > INT32_MAX)
+    fail(ErrorKind::argument, "PIXVOX_MAX_SHARED_MEMORY is '", setting, "'; expected 65536 bytes or more");
+  return bytes;
+}
+
 GpuProperties query_properties(int index) {
   cudaDeviceProp raw;
   check(cudaGetDeviceProperties(&raw, index), "query the GPU");
   return {raw.name,
           10 * raw.major + raw.minor,
           raw.multiProcessorCount,
-          static_cast<int>(raw.sharedMemPerBlockOptin),
+          lesser<int>(raw.sharedMemPerBlockOptin, shared_memory_cap()),
           raw.regsPerBlock,
           virtual_memory_granularity(index)};
 }

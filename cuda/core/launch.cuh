@@ -4,12 +4,11 @@
 
 #include "check.h"
 #include "pixvox/core/launch.h"
-#include "pixvox/core/scalar.h"
+#include "warp.cuh"
 
 namespace pixvox::gpu {
 
-inline constexpr int warp_size = 32;
-inline constexpr unsigned whole_warp = 0xffffffffu;
+
 inline constexpr int default_block_size = 256;
 
 struct LaunchShape {
@@ -24,8 +23,7 @@ inline unsigned blocks_for(int64_t count, int threads = default_block_size) {
 }
 
 // The limit is always raised all the way, because threads that launch one kernel share it.
-template <class... Parameters>
-void allow_all_shared_memory(void (*kernel)(Parameters...), Gpu gpu) {
+inline void allow_all_shared_memory(const void* kernel, Gpu gpu) {
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              gpu.properties.shared_memory_per_block),
         "raise a kernel's shared memory limit");
@@ -36,9 +34,20 @@ template <class... Parameters, class... Arguments>
 void launch_kernel(void (*kernel)(Parameters...), LaunchShape shape, Gpu gpu,
                    const Arguments&... arguments) {
   if (shape.blocks.x == 0 || shape.blocks.y == 0) return;
-  if (shape.shared_bytes > 48 * 1024) allow_all_shared_memory(kernel, gpu);
+  if (shape.shared_bytes > 48 * 1024) allow_all_shared_memory(reinterpret_cast<const void*>(kernel), gpu);
   kernel<<<shape.blocks, shape.threads, shape.shared_bytes, gpu.stream>>>(arguments...);
   check(cudaGetLastError(), "launch a kernel");
+}
+
+// A kernel compiled at run time. Nothing checks that it takes exactly these types.
+template <class... Arguments>
+void launch_kernel(CUkern_st* kernel, LaunchShape shape, Gpu gpu, const Arguments&... arguments) {
+  // The first use on a GPU loads the kernel there.
+  RelaxedCapture relaxed;
+  if (shape.shared_bytes > 48 * 1024) allow_all_shared_memory(kernel, gpu);
+  void* addresses[] = {const_cast<Arguments*>(&arguments)...};
+  check(cudaLaunchKernel(static_cast<const void*>(kernel), shape.blocks, shape.threads, addresses, shape.shared_bytes, gpu.stream),
+        "launch a compiled kernel");
 }
 
 // Two kernels that wait on different units and need nothing of each other can share the GPU, from
@@ -87,8 +96,8 @@ __global__ void aos_kernel(int64_t rows, int64_t columns, Body body) {
 }
 
 template <class Body>
-__global__ void soa_kernel(int64_t rows, int64_t columns, Body body) {
-  for (int64_t column = blockIdx.y; column < columns; column += gridDim.y) {
+__global__ void soa_kernel(int64_t rows, int64_t columns, const __grid_constant__ Body body) {
+ for (int64_t column = blockIdx.y; column < columns; column += gridDim.y) {
     for (int64_t row = first_index(); row < rows; row += index_stride()) body(row, column);
   }
 }

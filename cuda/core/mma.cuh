@@ -1,16 +1,15 @@
 // 16 x 16 tiles on tensor cores: f16 operands, f32 sums, compute capability 7.5 and later.
 #pragma once
 
-#include <cuda_fp16.h>
-
-#include "launch.cuh"
+#include "pixvox/core/real.h"
+#include "warp.cuh"
 
 namespace pixvox::gpu {
 
 inline constexpr int tile_size = 16;
 inline constexpr int tile_elements = tile_size * tile_size;
 
-__device__ inline int lane() { return threadIdx.x % warp_size; }
+
 
 // A warp holds a tile as four 8 x 8 quadrants, and each lane two neighbours in a row of each.
 __device__ inline int quadrant_row(int quadrant) { return lane() / 4 + 8 * (quadrant % 2); }
@@ -65,79 +64,71 @@ __device__ inline void multiply_add(FloatTile& sums, const HalfTile& left, const
 // The two operands want their registers in different orders; loading them so saves the moves.
 enum class Operand { left, right };
 
-// An array of tiles in shared memory. Each quadrant is 128 contiguous bytes, so no access meets a
-// bank conflict.
-class SharedTiles {
- public:
-  __device__ explicit SharedTiles(void* memory) : base_(__cvta_generic_to_shared(memory)) {}
+// A matrix in shared memory, as quadrants of 128 contiguous bytes: no access meets a bank conflict,
+// and wgmma can read it either way round. Its places are numbered in tiles.
+struct SharedMatrix {
+  static constexpr int quadrant_bytes = 128;
 
-  __device__ void store(int index, const HalfTile& tile) const {
+  uint32_t base;
+  int row_stride, column_stride;  // bytes between quadrants
+
+  __device__ uint32_t address(int row, int column, int quadrant = 0) const {
+    return base + (2 * row + quadrant % 2) * row_stride + (2 * column + quadrant / 2) * column_stride;
+  }
+
+  __device__ void store(int row, int column, const HalfTile& tile) const {
     const uint32_t* q = tile.quadrants;
 #if __CUDA_ARCH__ >= 900
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(
-                     address(index) + 16 * lane()),
+                     address(row, column, lane() / 8) + 16 * (lane() % 8)),
                  "r"(q[0]), "r"(q[1]), "r"(q[2]), "r"(q[3])
                  : "memory");
 #else
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      asm volatile("st.shared.b32 [%0], %1;" ::"r"(address(index) + 128 * i + 4 * lane()), "r"(q[i])
-                   : "memory");
+      asm volatile("st.shared.b32 [%0], %1;" ::"r"(address(row, column, i) + 4 * lane()), "r"(q[i]) : "memory");
     }
 #endif
   }
 
   template <Operand Side, bool Transposed = false>
-  __device__ HalfTile load(int index) const {
+  __device__ HalfTile load(int row, int column) const {
     constexpr bool is_right = Side == Operand::right;
     const int slot = lane() / 8;
     const int quadrant = is_right != Transposed ? slot % 2 * 2 + slot / 2 : slot;
-    const uint32_t row = address(index) + 128 * quadrant + 16 * (lane() % 8);
+    const uint32_t line = address(row, column, quadrant) + 16 * (lane() % 8);
     uint32_t a, b, c, d;
     if constexpr (Transposed) {
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
                    : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
-                   : "r"(row)
+                   : "r"(line)
                    : "memory");
     } else {
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                    : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
-                   : "r"(row)
+                   : "r"(line)
                    : "memory");
     }
     return is_right ? HalfTile{a, c, b, d} : HalfTile{a, b, c, d};
   }
-
- private:
-  __device__ uint32_t address(int index) const { return base_ + index * tile_elements * 2; }
-
-  uint32_t base_;
 };
 
-// The same in global memory, where a lane's share of a tile is 16 contiguous bytes.
-class GlobalTiles {
- public:
-  __device__ explicit GlobalTiles(void* memory) : base_(static_cast<uint4*>(memory) + lane()) {}
+// A right operand in global memory, where a lane's share of a tile is 16 contiguous bytes.
+__device__ inline void store_staged(uint4* tiles, int64_t index, const HalfTile& tile) {
+  const uint32_t* q = tile.quadrants;
+  tiles[index * warp_size + lane()] = {q[0], q[2], q[1], q[3]};
+}
 
-  __device__ void store(int index, const HalfTile& tile) const {
-    const uint32_t* q = tile.quadrants;
-    base_[index * warp_size] = {q[0], q[1], q[2], q[3]};
-  }
+__device__ inline HalfTile load_staged(const uint4* tiles, int64_t index) {
+  const uint4 q = __ldg(tiles + index * warp_size + lane());
+  return {q.x, q.z, q.y, q.w};
+}
 
-  template <Operand, bool Transposed = false>
-  __device__ HalfTile load(int index) const {
-    const uint4 q = base_[index * warp_size];
-    if (!Transposed) return {q.x, q.y, q.z, q.w};
-    return {transpose(q.x), transpose(q.z), transpose(q.y), transpose(q.w)};
-  }
-
- private:
-  __device__ static uint32_t transpose(uint32_t quadrant) {
-    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(quadrant));
-    return quadrant;
-  }
-
-  uint4* base_;
-};
+__device__ inline HalfTile transposed(HalfTile tile) {
+  uint32_t* q = tile.quadrants;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(q[i]));
+  return {q[0], q[2], q[1], q[3]};
+}
 
 }  // namespace pixvox::gpu

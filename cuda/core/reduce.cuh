@@ -1,6 +1,6 @@
 #pragma once
 
-#include "launch.cuh"
+#include "warp.cuh"
 
 namespace pixvox::gpu {
 
@@ -29,11 +29,11 @@ __device__ inline float warp_max_magnitude(float magnitude) {
 // Every thread gets the result. `scratch` holds a float for each warp, and is free to reuse after
 // the next barrier.
 __device__ inline float block_sum(float value, float* scratch) {
-  const unsigned lane = threadIdx.x % warp_size;
+  
   value = warp_sum(value);
-  if (lane == 0) scratch[threadIdx.x / warp_size] = value;
+  if (lane() == 0) scratch[threadIdx.x / warp_size] = value;
   __syncthreads();
-  return warp_sum(lane < blockDim.x / warp_size ? scratch[lane] : 0.f);
+  return warp_sum(lane() < blockDim.x / warp_size ? scratch[lane()] : 0.f);
 }
 
 // Adds to N neighbouring floats, which are aligned to the size of all N.

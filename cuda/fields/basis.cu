@@ -3,17 +3,23 @@
 #include "../core/launch.cuh"
 
 namespace pixvox::fields {
+namespace {
 
-void run(const BasisForward& op, Gpu gpu) {
-  with_feature_type(op.out.dtype, [&]<class T>(T) {
-    gpu::launch_soa(op.out.rows, op.n_groups(), gpu, gpu::Element<BasisForward, T>{op});
+template <class Operation>
+void launch_over(const Operation& op, int count, Gpu gpu) {
+  with_number_type(op.samples, [&]<class Number>(Number) {
+    gpu::launch_soa(op.samples.features.rows, count, gpu, gpu::Element<Operation, Number>{op});
   });
 }
 
-void run(const BasisInputGradient& op, Gpu gpu) {
-  with_feature_type(op.gradient.dtype, [&]<class T>(T) {
-    gpu::launch_soa(op.gradient.rows, op.n_dims, gpu, gpu::Element<BasisInputGradient, T>{op});
-  });
-}
+}  // namespace
+
+void run(const Expand<Basis>& op, Gpu gpu) { launch_over(op, op.functions.n_groups(op.samples.n_dims), gpu); }
+
+void run(const Expand<Formula>& op, Gpu gpu) { launch_over(op, 1, gpu); }
+
+void run(const ExpansionGradient<Basis>& op, Gpu gpu) { launch_over(op, op.samples.n_dims, gpu); }
+
+void run(const ExpansionGradient<Formula>& op, Gpu gpu) { launch_over(op, op.samples.n_dims, gpu); }
 
 }  // namespace pixvox::fields

@@ -10,8 +10,8 @@ void run(const AddColumns& op, Gpu gpu) {
 }
 
 void run(const ReduceFeatures& op, Gpu gpu) {
-  with_feature_type(op.out.dtype, [&]<class T>(T) {
-    gpu::launch_soa(op.out.rows, op.out.columns, gpu, gpu::Element<ReduceFeatures, T>{op});
+  with_number_type(op.out, [&]<class Number>(Number) {
+    gpu::launch_soa(op.out.features.rows, op.out.features.columns, gpu, gpu::Element<ReduceFeatures, Number>{op});
   });
 }
 

@@ -21,23 +21,27 @@ struct JobList {
 };
 
 // launch(list) until all jobs have been handed out.
-template <class Job, class Launch>
-void for_each_list(const std::vector<Job>& jobs, Launch&& launch) {
-  for (size_t first = 0; first < jobs.size(); first += JobList<Job>::capacity) {
-    JobList<Job> list{};
+template <class Jobs, class Launch>
+void for_each_list(const Jobs& jobs, Launch&& launch) {
+  using List = JobList<typename Jobs::value_type>;
+  for (size_t first = 0; first < jobs.size(); first += List::capacity) {
+    List list{};
     list.count = lesser<size_t>(list.capacity, jobs.size() - first);
     std::copy_n(jobs.begin() + first, list.count, list.jobs);
     launch(list);
   }
 }
 
-// Calls visit(D, F, value of the feature type).
+// Calls visit(D, F, value of the type).
 template <class Visit>
-void with_grid_types(const GridLayout& layout, DType dtype, Visit&& visit) {
-  with_grid_shape(layout, [&](auto dims, auto features) {
-    with_feature_type(dtype, [&](auto type) { visit(dims, features, type); });
+void with_grid_types(const GridPass& op, DType dtype, Visit&& visit) {
+  op.with_tuned_shape([&](auto dims, auto features) {
+    with_model_type(dtype, [&](auto type) { visit(dims, features, type); });
   });
 }
+
+void run_general(const GridForward& op, Gpu gpu);
+void run_general(const GridInputGradient& op, Gpu gpu);
 
 template <int D>
 struct Position {

@@ -73,31 +73,33 @@ __global__ void __launch_bounds__(on_chip_threads)
 }  // namespace
 
 void run(const GridForward& op, Gpu gpu) {
-  const int64_t entry_bytes = op.layout.n_features * info(op.out.dtype).size;
+  if (!op.is_tuned()) return run_general(op, gpu);
+  const Features& out = op.samples.features;
+  const int64_t entry_bytes = op.rules.n_features * op.table.value_bytes();
   std::vector<GridLevel> on_chip, in_memory;
   int64_t shared_bytes = 0;
-  for (const GridLevel& level : op.layout.levels) {
+  for (const GridLevel& level : op.levels) {
     const int64_t bytes = level.size * entry_bytes;
-    const int64_t address = reinterpret_cast<int64_t>(op.table) + level.offset * entry_bytes;
+    const int64_t address = reinterpret_cast<int64_t>(op.table.data) + level.offset * entry_bytes;
     const bool fits = bytes <= gpu.properties.shared_memory_per_block &&
-                      (bytes | address) % sizeof(uint4) == 0 && op.out.rows >= least_rows_on_chip;
+                      (bytes | address) % sizeof(uint4) == 0 && out.rows >= least_rows_on_chip;
     (fits ? on_chip : in_memory).push_back(level);
     if (fits) shared_bytes = greater(shared_bytes, bytes);
   }
 
-  with_grid_types(op.layout, op.out.dtype, [&]<class T>(auto dims, auto features, T) {
+  with_grid_types(op, op.table.dtype, [&]<class T>(auto dims, auto features, T) {
     constexpr int D = dims, F = features;
-    const T* table = static_cast<const T*>(op.table);
+    const T* table = static_cast<const T*>(op.table.data);
     for_each_list(on_chip, [&](const JobList<GridLevel>& levels) {
-      const int64_t rows_per_slice = RowSlice::size(op.out.rows, levels.count, gpu);
-      const dim3 blocks(divide_up(op.out.rows, rows_per_slice), levels.count);
+      const int64_t rows_per_slice = RowSlice::size(out.rows, levels.count, gpu);
+      const dim3 blocks(divide_up(out.rows, rows_per_slice), levels.count);
       gpu::launch_kernel(interpolate_on_chip<D, F, T>, {blocks, on_chip_threads, shared_bytes}, gpu,
-                         levels, op.positions, table, op.out, rows_per_slice);
+                         levels, op.samples.inputs, table, out, rows_per_slice);
     });
     for_each_list(in_memory, [&](const JobList<GridLevel>& levels) {
-      const dim3 blocks(divide_up(op.out.rows, gpu::default_block_size), levels.count);
-      gpu::launch_kernel(interpolate_from_memory<D, F, T>, {blocks}, gpu, levels, op.positions,
-                         table, op.out);
+      const dim3 blocks(divide_up(out.rows, gpu::default_block_size), levels.count);
+      gpu::launch_kernel(interpolate_from_memory<D, F, T>, {blocks}, gpu, levels, op.samples.inputs,
+                         table, out);
     });
   });
 }

@@ -1,81 +1,68 @@
-#include "pixvox/fields/grid_general.h"
-
-#include "grid.cuh"
+// The passes that have no tuned kernels.
+// Floor: 2^D scattered accesses to L2 a sample and level.
+#include "grid_scatter.cuh"
 
 namespace pixvox::fields {
 namespace {
 
 using Levels = JobList<GridLevel>;
 
-// In the first two, a thread takes one sample of level blockIdx.y.
-// Floor: 2^D scattered accesses to L2 a sample and level.
-
-template <int D, class T>
-__global__ void interpolate(const __grid_constant__ Levels levels, const GeneralGridPass pass,
-                            const T* __restrict__ table) {
+// A thread takes one sample of level blockIdx.y.
+template <int D, class Number>
+__global__ void interpolate(const __grid_constant__ Levels levels, const GridView grid) {
   const int64_t row = gpu::first_index();
-  if (row < pass.features.rows) pass.interpolate<D>(levels.jobs[blockIdx.y], row, table);
+  if (row < grid.samples.features.rows) grid.interpolate<D, Number>(levels.jobs[blockIdx.y], row);
 }
 
-template <int D, class T>
-__global__ void scatter(const __grid_constant__ Levels levels, const GeneralGridPass pass,
-                        float* table_gradient) {
-  const int64_t row = gpu::first_index();
-  if (row >= pass.features.rows) return;
-  pass.scatter<D, T>(levels.jobs[blockIdx.y], row,
-                     [=](int64_t index, float share) { atomicAdd(table_gradient + index, share); });
+// A sample has a lane for each feature of each x-corner, so that L2 sees neighbouring addresses.
+template <int D, class Number>
+__global__ void scatter(const __grid_constant__ Levels levels, const GridView grid, const GradientSink sink) {
+  const GridLevel level = levels.jobs[blockIdx.y];
+  const int feature_bits = __ffs(grid.rules.n_features) - 1;
+  const int feature = threadIdx.x & (grid.rules.n_features - 1), side = threadIdx.x >> feature_bits & 1;
+  const int64_t row = gpu::first_index() >> (feature_bits + 1), rows = grid.samples.features.rows;
+  if (row >= rows) return;
+  const Number above = grid.samples.feature<Number>(row, level.column + feature);
+  const float per_unit = sink.per_unit();
+  grid.cell<D, Number>(level, row).for_each_share(side, 2, rows, [&](int64_t first, Number weight) {
+    sink.add(first + feature, result_of(weight * above), per_unit);
+  });
 }
 
 // A thread takes one sample through the levels, so its sum needs no atomics.
-template <int D, class T>
-__global__ void add_input_gradients(const __grid_constant__ Levels levels,
-                                    const GeneralGridPass pass, const T* __restrict__ table,
-                                    float* out) {
+template <int D, class Number>
+__global__ void add_input_gradients(const __grid_constant__ Levels levels, const GridView grid, float* out) {
   const int64_t row = gpu::first_index();
-  if (row >= pass.features.rows) return;
-  for (int i = 0; i < levels.count; ++i)
-    pass.add_input_gradient<D>(levels.jobs[i], row, table, out);
+  if (row < grid.samples.features.rows) grid.add_input_gradient<D, Number>(levels.jobs, levels.count, row, out);
 }
 
-// launch(D, value of the feature type, blocks for the rows, levels)
+// launch(D, value of the number type, blocks for the rows, levels)
 template <class Launch>
-void for_each_launch(const GridLayout& layout, const Features& features, Launch&& launch) {
-  const unsigned blocks = divide_up(features.rows, gpu::default_block_size);
-  with_grid_dims(layout.n_dims, [&](auto dims) {
-    with_feature_type(features.dtype, [&](auto type) {
-      for_each_list(layout.levels,
-                    [&](const Levels& levels) { launch(dims, type, blocks, levels); });
-    });
+void for_each_launch(const GridPass& op, int lanes_per_row, Launch&& launch) {
+  const unsigned blocks = divide_up(lanes_per_row * op.samples.features.rows, gpu::default_block_size);
+  op.with_general_shape([&](auto dims, auto number) {
+    for_each_list(op.levels, [&](const Levels& levels) { launch(dims, number, blocks, levels); });
   });
 }
 
 }  // namespace
 
-void run(const GeneralGridForward& op, Gpu gpu) {
-  const GeneralGridPass pass{op.layout, op.positions, op.out};
-  for_each_launch(op.layout, op.out,
-                  [&]<class T>(auto dims, T, unsigned blocks, const Levels& levels) {
-                    gpu::launch_kernel(interpolate<dims.value, T>, {dim3(blocks, levels.count)},
-                                       gpu, levels, pass, static_cast<const T*>(op.table));
-                  });
+void run_general(const GridForward& op, Gpu gpu) {
+  for_each_launch(op, 1, [&]<class Number>(auto dims, Number, unsigned blocks, const Levels& levels) {
+    gpu::launch_kernel(interpolate<dims.value, Number>, {dim3(blocks, levels.count)}, gpu, levels, GridView(op));
+  });
 }
 
-void run(const GeneralGridBackward& op, Gpu gpu) {
-  const GeneralGridPass pass{op.layout, op.positions, op.gradient};
-  for_each_launch(op.layout, op.gradient,
-                  [&]<class T>(auto dims, T, unsigned blocks, const Levels& levels) {
-                    gpu::launch_kernel(scatter<dims.value, T>, {dim3(blocks, levels.count)}, gpu,
-                                       levels, pass, op.table_gradient);
-                  });
+void scatter_general(const GridPass& op, const GradientSink& sink, Gpu gpu) {
+  for_each_launch(op, 2 * op.rules.n_features, [&]<class Number>(auto dims, Number, unsigned blocks, const Levels& levels) {
+    gpu::launch_kernel(scatter<dims.value, Number>, {dim3(blocks, levels.count)}, gpu, levels, GridView(op), sink);
+  });
 }
 
-void run(const GridInputGradient& op, Gpu gpu) {
-  const GeneralGridPass pass{op.layout, op.positions, op.gradient};
-  for_each_launch(op.layout, op.gradient,
-                  [&]<class T>(auto dims, T, unsigned blocks, const Levels& levels) {
-                    gpu::launch_kernel(add_input_gradients<dims.value, T>, {blocks}, gpu, levels,
-                                       pass, static_cast<const T*>(op.table), op.out);
-                  });
+void run_general(const GridInputGradient& op, Gpu gpu) {
+  for_each_launch(op, 1, [&]<class Number>(auto dims, Number, unsigned blocks, const Levels& levels) {
+    gpu::launch_kernel(add_input_gradients<dims.value, Number>, {blocks}, gpu, levels, GridView(op), op.out);
+  });
 }
 
 }  // namespace pixvox::fields

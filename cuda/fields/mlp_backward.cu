@@ -1,32 +1,35 @@
-#include "mlp_backward.cuh"
+#include <vector>
+
+#include "mlp_backward_built_in.cuh"
+#include "pixvox/fields/layer.h"
 
 namespace pixvox::fields {
 namespace {
 
 constexpr int gather_warps = 16;
+// A stash that is not on chip holds about this much, and a larger batch takes several launches.
+constexpr int64_t most_stash_bytes = 512 << 20;
 
 // Adds up the blocks' results in a fixed order. A block takes half a tile, and the last the loss.
 // Floor: one read of every block's sums, from L2.
 __global__ void __launch_bounds__(gather_warps* gpu::warp_size)
-    gather_results(const __grid_constant__ MlpBackward op, const __grid_constant__ Plan plan) {
+    gather_results(const __grid_constant__ MlpBackward op, const float4* block_sums, const float* losses, int blocks) {
   __shared__ float4 partial[gather_warps][gpu::warp_size];
-  const char* scratch = static_cast<const char*>(op.scratch);
   if (blockIdx.x == gridDim.x - 1) {
-    const auto* losses = reinterpret_cast<const float*>(scratch + plan.losses_offset());
     float loss = 0;
-    for (int i = threadIdx.x; i < plan.blocks; i += blockDim.x) loss += losses[i];
+    for (int i = threadIdx.x; i < blocks; i += blockDim.x) loss += losses[i];
     loss = gpu::block_sum(loss, &partial[0][0].x);
     if (threadIdx.x == 0 && op.loss) *op.loss = loss;
     return;
   }
 
   const int warp = threadIdx.x / gpu::warp_size;
-  const auto* sums = reinterpret_cast<const float4*>(scratch) + blockIdx.x * gpu::warp_size;
+  const float4* sums = block_sums + blockIdx.x * gpu::warp_size;
   const auto add = [](float4& a, float4 b) { a = {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; };
   float4 total = {};
 #pragma unroll 9
-  for (int block = warp; block < plan.blocks; block += gather_warps) {
-    add(total, sums[int64_t{block} * (plan.n_params / 4) + gpu::lane()]);
+  for (int block = warp; block < blocks; block += gather_warps) {
+    add(total, sums[int64_t{block} * (op.shape.n_matrix_params() / 4) + gpu::lane()]);
   }
   partial[warp][gpu::lane()] = total;
   __syncthreads();
@@ -39,23 +42,90 @@ __global__ void __launch_bounds__(gather_warps* gpu::warp_size)
                   {total.z, total.w});
 }
 
+// Cuts a batch into launches, and the scratch into their buffers.
+class Schedule {
+ public:
+  Schedule(const MlpBackward& op, Gpu gpu) : op_(op), plan_(op.kernel.plan), slots_(op.shape, plan_, true), gpu_(gpu) {
+    const int64_t slabs = op.inputs.n_slabs(), sum_bytes = op.shape.n_matrix_params() * sizeof(float);
+    shape_ = launch_shape(plan_, divide_up(slabs, plan_.warps), gpu);
+    const int64_t blocks = shape_.blocks.x, wave = blocks * plan_.warps;
+    // Whole waves, so that no block of one launch reaches into the next one's slabs.
+    const int64_t waves = greater<int64_t>(1, most_stash_bytes / (wave * slots_.count() * strip_bytes));
+    slabs_per_launch_ = plan_.stash_on_chip ? slabs : lesser(slabs, waves * wave);
+    n_launches_ = divide_up(slabs, slabs_per_launch_);
+
+    buffers_.staged_weights = take(staged_weight_bytes(op));
+    buffers_.losses = static_cast<float*>(take(n_launches_ * blocks * sizeof(float)));
+    if (plan_.stash_on_chip) {
+      buffers_.block_sums = static_cast<float4*>(take(blocks * sum_bytes));
+      buffers_.team_sums = static_cast<float4*>(take(plan_.sums == Place::global ? wave / slots_.strips * sum_bytes : 0));
+      return;
+    }
+    Features& stash = buffers_.stash = Features::shaped(DType::f16, slabs_per_launch_ * Features::slab_rows, slots_.count() * tile_size);
+    stash.values.data = take(stash.bytes());
+    stash.slab_scales = static_cast<float*>(take(slabs_per_launch_ * sizeof(float)));
+    const std::vector<WeightProduct> all = products(stash);
+    product_scratch_ = take(scratch_bytes(WeightGradient{all}, gpu));
+  }
+
+  int64_t bytes() const { return bytes_; }
+
+  void launch_all() const {
+    stage_weights(op_, const_cast<void*>(buffers_.staged_weights), gpu_);
+    for (int i = 0; i < n_launches_; ++i) launch_one(i);
+    const unsigned half_tiles = op_.weight_gradient && plan_.stash_on_chip ? 2 * op_.shape.n_matrix_params() / tile_elements : 0;
+    if (!half_tiles && !op_.loss) return;
+    gpu::launch_kernel(gather_results, {half_tiles + 1, gather_warps * gpu::warp_size}, gpu_, op_, buffers_.block_sums,
+                       buffers_.losses, n_launches_ * shape_.blocks.x);
+  }
+
+ private:
+  void* take(int64_t bytes) {
+    const int64_t offset = std::exchange(bytes_, bytes_ + round_up(bytes, 256));
+    return op_.scratch ? static_cast<char*>(op_.scratch) + offset : nullptr;
+  }
+
+  std::vector<WeightProduct> products(const Features& stash) const {
+    std::vector<WeightProduct> all;
+    for (int matrix = 0; op_.weight_gradient && matrix <= slots_.depth; ++matrix) {
+      const int rows = op_.shape.rows(matrix), columns = op_.shape.columns(matrix);
+      all.push_back({stash.part(slots_.delta(matrix) * tile_size, rows), stash.part(slots_.input(matrix) * tile_size, columns),
+                     op_.weight_gradient + op_.shape.offset(matrix), rows, columns});
+    }
+    return all;
+  }
+
+  void launch_one(int index) const {
+    BackwardLaunch launch = buffers_;
+    launch.first_slab = index * slabs_per_launch_;
+    launch.end_slab = lesser(launch.first_slab + slabs_per_launch_, op_.inputs.n_slabs());
+    launch.losses += index * shape_.blocks.x;
+    launch.stash.rows = lesser(launch.stash.rows, op_.inputs.rows - launch.first_slab * Features::slab_rows);
+    if (op_.kernel.compiled) {
+      gpu::launch_kernel(op_.kernel.compiled, shape_, gpu_, op_, launch);
+    } else {
+      (op_.shape.activation == Activation::relu ? launch_built_in<true> : launch_built_in<false>)(op_, launch, shape_, gpu_);
+    }
+    if (plan_.stash_on_chip) return;
+    const std::vector<WeightProduct> all = products(launch.stash);
+    run(WeightGradient{all, product_scratch_}, gpu_);
+  }
+
+  const MlpBackward& op_;
+  const MlpPlan& plan_;
+  const Slots slots_;
+  const Gpu gpu_;
+  gpu::LaunchShape shape_;
+  int64_t slabs_per_launch_, bytes_ = 0;
+  int n_launches_;
+  BackwardLaunch buffers_{};
+  void* product_scratch_ = nullptr;
+};
+
 }  // namespace
 
-int64_t scratch_bytes(const MlpBackward& op, Gpu gpu) {
-  return Plan(op.shape, op.inputs.rows, gpu).scratch_bytes();
-}
+int64_t scratch_bytes(const MlpBackward& op, Gpu gpu) { return Schedule(op, gpu).bytes(); }
 
-void run(const MlpBackward& op, Gpu gpu) {
-  const Plan plan(op.shape, op.inputs.rows, gpu);
-  if (!plan.tiles_on_chip) {
-    stage_weights_in_memory(op.shape, op.weights,
-                            static_cast<char*>(op.scratch) + plan.weights_offset(), gpu);
-  }
-  op.shape.activation == Activation::relu ? launch_backpropagate<true>(op, plan, gpu)
-                                          : launch_backpropagate<false>(op, plan, gpu);
-  const unsigned half_tiles = op.weight_gradient ? 2 * plan.n_params / tile_elements : 0;
-  gpu::launch_kernel(gather_results, {half_tiles + 1, gather_warps * gpu::warp_size}, gpu, op,
-                     plan);
-}
+void run(const MlpBackward& op, Gpu gpu) { Schedule(op, gpu).launch_all(); }
 
 }  // namespace pixvox::fields

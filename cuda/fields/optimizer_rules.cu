@@ -1,5 +1,6 @@
 #include "pixvox/fields/optimizer_rules.h"
 
+#include "../core/launch.cuh"
 #include "../core/reduce.cuh"
 
 namespace pixvox::fields {
@@ -17,7 +18,7 @@ __global__ void sum_squares(const SumSquares op) {
   for (int64_t i = gpu::first_index(); i < op.count; i += gpu::index_stride())
     total += op.values[i] * op.values[i];
   total = gpu::block_sum(total, scratch);
-  if (threadIdx.x == 0) atomicAdd(op.total, total);
+  if (threadIdx.x == 0) op.parts[blockIdx.x] = total;
 }
 
 }  // namespace
@@ -27,9 +28,7 @@ void run(const Tick& op, Gpu gpu) { launch_elements(op, 1, gpu); }
 void run(const CopyWeights& op, Gpu gpu) { launch_elements(op, op.count, gpu); }
 
 void run(const SumSquares& op, Gpu gpu) {
-  const unsigned blocks =
-      lesser<unsigned>(gpu::blocks_for(op.count), 8 * gpu.properties.multiprocessors);
-  gpu::launch_kernel(sum_squares, {blocks}, gpu, op);
+  gpu::launch_kernel(sum_squares, {SumSquares::n_parts, 1024}, gpu, op);
 }
 
 template <class Rule>

@@ -32,7 +32,7 @@ Stream stream_on(Device device, const Stream& preferred) {
 
 }  // namespace
 
-Array Array::empty(const Shape& shape, DType dtype, const Stream& stream, const char* purpose) {
+Array Array::described(const Shape& shape, DType dtype, Device device, const char* purpose) {
   if (shape.size() > max_dims) {
     fail(ErrorKind::argument, "shape has ", shape.size(), " axes; expected at most ", max_dims);
   }
@@ -46,12 +46,17 @@ Array Array::empty(const Shape& shape, DType dtype, const Stream& stream, const 
     view.shape[axis] = shape[axis];
     view.strides[axis] = stride;
     if (__builtin_mul_overflow(stride, greater<int64_t>(shape[axis], 1), &stride) || stride >> 56) {
-      fail(ErrorKind::out_of_memory, "out of memory on ", stream.device.name(),
+      fail(ErrorKind::out_of_memory, "out of memory on ", device.name(),
            ": more than 2^56 elements needed for ", purpose);
     }
   }
+  return array;
+}
+
+Array Array::empty(const Shape& shape, DType dtype, const Stream& stream, const char* purpose) {
+  Array array = described(shape, dtype, stream.device, purpose);
   array.storage = Storage::allocate(array.bytes(), stream, purpose);
-  view.data = array.storage->data();
+  array.view.data = array.storage->data();
   return array;
 }
 
@@ -93,6 +98,15 @@ void clear(const Array& array, const Stream& stream) {
 Array contiguous_on(const Array& array, const Stream& stream) {
   const bool ready = array.is_contiguous() && array.device() == stream.device;
   return ready ? array : copy_to(array, stream.device, stream);
+}
+
+Array as_rows(const Array& array, const Stream& stream) {
+  if (!array) return array;
+  Array rows = contiguous_on(array, stream);
+  View& view = rows.view;
+  const int64_t columns = view.shape[--view.ndim], count = view.size();
+  view = {view.data, view.dtype, 2, {count, columns}, {columns, 1}};
+  return rows;
 }
 
 void copy(const Array& from, const Array& to, const Stream& stream) {

@@ -1,51 +1,76 @@
+#include "pixvox/core/kernel.h"
 #include "pixvox/fields/encoding.h"
 
 namespace pixvox::fields {
 namespace {
 
-class BasisEncoding final : public Encoding {
+std::string device_value(const Basis& basis) {
+  return "Basis" + braced("BasisType{" + literal(static_cast<int>(basis.type)) + "}",
+                          literal(basis.order), literal(basis.scale), literal(basis.offset));
+}
+
+std::string device_value(const Formula& formula) {
+  std::string steps;
+  for (const FormulaStep& step : std::span(formula.steps, formula.n_steps)) {
+    steps += "\n    " + braced("FormulaOp{" + literal(static_cast<int>(step.op)) + "}", literal(step.out),
+                    literal(step.a), literal(step.b), literal(step.constant)) + ",";
+  }
+  return "FormulaOf<" + literal(formula.n_steps) + ">" + braced(literal(formula.n_steps), braced(steps));
+}
+
+template <class Functions>
+class Expansion final : public Encoding {
  public:
-  BasisEncoding(int n_inputs, const Basis& basis)
-      : n_dims_(n_inputs),
-        width_(checked_width(int64_t{n_inputs} / basis.group_inputs() * basis.group_columns())),
-        basis_(basis) {}
+  Expansion(int n_inputs, int width, const Functions& functions, bool pads_in_front, bool is_plain)
+      : n_dims_(n_inputs), width_(width), pads_in_front_(pads_in_front), is_plain_(is_plain), functions_(functions) {}
 
   int n_inputs() const override { return n_dims_; }
   int width() const override { return width_; }
+  int padding_column() const override { return pads_in_front_ ? 0 : width_; }
+  bool is_plain() const override { return is_plain_; }
 
-  void forward(const EncodingPass& pass, const Stream& stream) const override {
-    const int padding = pass.features.columns - width_;
-    launch(BasisForward{basis_, n_dims_, pass.inputs, own_columns(pass.features)}, stream);
-    fill_padding(pass.features.part(pads_in_front() ? 0 : width_, padding), 1, stream);
+  void forward(const EncodingPass& pass, Scratch scratch) const override {
+    const Samples own = own_columns(pass.samples);
+    if (functions_.is_sparse()) fill_features(own, 0, scratch.stream());
+    scratch.launch(Expand<Functions>{functions_, own});
+    fill_features(pass.samples.part(padding_column(), pass.samples.features.columns - width_), 1, scratch.stream());
   }
 
-  void backward(const EncodingPass& pass, float*, float* input_gradient,
-                const Stream& stream) const override {
-    if (!input_gradient) return;
-    launch(BasisInputGradient{basis_, n_dims_, pass.inputs, own_columns(pass.features),
-                              input_gradient},
-           stream);
+  void backward(const EncodingPass& pass, const EncodingGradients& gradients, Scratch scratch) const override {
+    if (gradients.inputs)
+      scratch.launch(ExpansionGradient<Functions>{functions_, own_columns(pass.samples), gradients.inputs});
+  }
+
+  std::string device_type(int columns) const override {
+    return text("Expansion<", device_value(functions_), ", ", n_dims_, ", ", width_, ", ", columns,
+                ", ", literal(pads_in_front_), ">");
   }
 
  private:
-  // tiny-cuda-nn's checkpoints depend on this.
-  bool pads_in_front() const { return basis_.type == BasisType::spherical_harmonics; }
-
-  Features own_columns(const Features& padded) const {
-    return padded.part(pads_in_front() ? padded.columns - width_ : 0, width_);
+  Samples own_columns(const Samples& padded) const {
+    return padded.part(pads_in_front_ ? padded.features.columns - width_ : 0, width_);
   }
 
   int n_dims_, width_;
-  Basis basis_;
+  bool pads_in_front_, is_plain_;
+  Functions functions_;
 };
 
 }  // namespace
 
 std::shared_ptr<Encoding> make_basis(int n_inputs, const Basis& basis) {
-  if (basis.type == BasisType::spherical_harmonics && n_inputs != 3) {
+  const bool is_harmonics = basis.type == BasisType::spherical_harmonics;
+  if (is_harmonics && n_inputs != 3) {
     fail(ErrorKind::config, "SphericalHarmonics is given ", n_inputs, " inputs; expected 3");
   }
-  return std::make_shared<BasisEncoding>(n_inputs, basis);
+  const int width = checked_width(int64_t{basis.n_groups(n_inputs)} * basis.group_columns());
+  const bool is_plain = basis.type == BasisType::identity && basis.scale == 1 && basis.offset == 0;
+  // tiny-cuda-nn's checkpoints depend on the harmonics being padded in front.
+  return std::make_shared<Expansion<Basis>>(n_inputs, width, basis, is_harmonics, is_plain);
+}
+
+std::shared_ptr<Encoding> make_formula(int n_inputs, int width, const Formula& formula) {
+  return std::make_shared<Expansion<Formula>>(n_inputs, checked_width(width), formula, false, false);
 }
 
 }  // namespace pixvox::fields

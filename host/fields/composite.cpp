@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "pixvox/core/kernel.h"
 #include "pixvox/core/matrix.h"
 #include "pixvox/fields/encoding.h"
 
@@ -12,7 +13,7 @@ class Composite final : public Encoding {
       : n_inputs_(n_inputs), reduction_(reduction) {
     for (const CompositeChild& child : children) {
       alignment_ = std::lcm(alignment_, child.encoding->alignment());
-      most_child_inputs_ = greater(most_child_inputs_, child.encoding->n_inputs());
+      
     }
     for (const CompositeChild& child : children) {
       const Encoding& encoding = *child.encoding;
@@ -38,131 +39,127 @@ class Composite final : public Encoding {
   int alignment() const override { return alignment_; }
   int64_t n_params() const override { return n_params_; }
 
-  int64_t scratch_bytes(const Features& features) const override {
-    int64_t for_children = 0;
-    for (size_t i = 0; i < children_.size(); ++i) {
-      for_children =
-          greater(for_children, children_[i].encoding->scratch_bytes(share(features, i)));
-    }
-    return Scratch(*this, features).end + for_children;
+  int padding_column() const override {
+    return children_.back().first_column + children_.back().encoding->padding_column();
   }
 
-  void initialize(Pcg32& generator, float* params, const Stream& stream) const override {
+  std::vector<GridLevel> levels() const override {
+    std::vector<GridLevel> all;
+    for (const Child& child : children_) std::ranges::copy(child.encoding->levels(), std::back_inserter(all));
+    return all;
+  }
+
+  void initialize(Pcg32& generator, float scale, float* params, const Stream& stream) const override {
     for (const Child& child : children_)
-      child.encoding->initialize(generator, params + child.first_param, stream);
+      child.encoding->initialize(generator, scale, params + child.first_param, stream);
   }
 
-  void forward(const EncodingPass& pass, const Stream& stream) const override {
+  void forward(const EncodingPass& pass, Scratch scratch) const override {
     if (reduction_ != Reduction::concatenation) {
-      return reduce(encode_side_by_side(pass, stream), -1, {}, pass.features, stream);
+      const Samples outputs = encode_side_by_side(pass, scratch);
+      return reduce(outputs, -1, {}, pass.samples, scratch);
     }
-    for (size_t i = 0; i < children_.size(); ++i) {
-      children_[i].encoding->forward(child_pass(pass, i, share(pass.features, i), stream), stream);
-    }
+    for (size_t i = 0; i < children_.size(); ++i) encode_child(pass, i, share(pass.samples, i), scratch);
   }
 
-  void backward(const EncodingPass& pass, float* param_gradient, float* input_gradient,
-                const Stream& stream) const override {
-    if (!input_gradient && !(param_gradient && n_params_)) return;
-    const int64_t rows = pass.features.rows;
-    const Scratch scratch(*this, pass.features);
-    float* of_child_inputs =
-        input_gradient ? reinterpret_cast<float*>(pass.scratch + scratch.input_gradient) : nullptr;
+  void backward(const EncodingPass& pass, const EncodingGradients& gradients, Scratch scratch) const override {
+    if (!gradients.inputs && !(gradients.params && n_params_)) return;
+    const int64_t rows = pass.samples.features.rows;
     // Ranges may overlap or leave gaps, so the children's input gradients are added onto zeros.
-    if (input_gradient) launch(ZeroBytes{input_gradient, rows * n_inputs_ * float_bytes}, stream);
-    const Features outputs =
-        reduction_ == Reduction::product ? encode_side_by_side(pass, stream) : Features{};
+    if (gradients.inputs) scratch.launch(ZeroBytes{gradients.inputs, rows * n_inputs_ * int64_t{sizeof(float)}});
+    const Samples outputs = reduction_ == Reduction::product ? encode_side_by_side(pass, scratch) : Samples{};
 
     for (size_t i = 0; i < children_.size(); ++i) {
       const Child& child = children_[i];
-      if (!input_gradient && !child.encoding->n_params()) continue;
-      Features gradient = share(pass.features, i);
+      if (!gradients.inputs && !child.encoding->n_params()) continue;
+      Scratch own = scratch;
+      Samples gradient = share(pass.samples, i);
       if (reduction_ == Reduction::product) {
-        gradient.data = pass.scratch + scratch.child_gradient;
-        gradient.first_column = 0;
-        reduce(outputs, i, pass.features, gradient, stream);
+        gradient = take_like(gradient, gradient.features.columns, own);
+        reduce(outputs, i, pass.samples, gradient, own);
       }
-      child.encoding->backward(child_pass(pass, i, gradient, stream),
-                               param_gradient ? param_gradient + child.first_param : nullptr,
-                               of_child_inputs, stream);
-      if (input_gradient) {
-        launch(AddColumns{of_child_inputs, rows, child.encoding->n_inputs(),
-                          input_gradient + child.first_input, n_inputs_},
-               stream);
-      }
+      const int n_dims = child.encoding->n_inputs();
+      const EncodingGradients of_child{gradients.params ? gradients.params + child.first_param : nullptr,
+                                       gradients.inputs ? own.take_floats(rows * n_dims) : nullptr,
+                                       gradients.deterministic};
+      const EncodingPass narrowed = child_pass(pass, i, gradient, own);
+      child.encoding->backward(narrowed, of_child, own);
+      if (gradients.inputs)
+        own.launch(AddColumns{of_child.inputs, rows, n_dims, gradients.inputs + child.first_input, n_inputs_});
     }
   }
 
- private:
-  static constexpr int64_t float_bytes = sizeof(float);
+  std::string device_type(int columns) const override {
+    std::string type = reduction_ == Reduction::concatenation
+                           ? text("Concatenation<", n_inputs_)
+                           : text("Reduced<", n_inputs_, ", ", columns, ", ", literal(reduction_ == Reduction::product));
+    for (size_t i = 0; i < children_.size(); ++i) {
+      const Child& child = children_[i];
+      type += text(",\n  Placed<", child.first_input, ", ", child.first_param, ", ", child.first_column,
+                   ", ", child.encoding->device_type(columns_of(i, columns)), ">");
+    }
+    return type + ">";
+  }
 
+ private:
   struct Child : CompositeChild {
     int first_column;
     int64_t first_param;
   };
 
-  // Offsets in the scratch, which begins with one child's inputs and ends with that child's own.
-  struct Scratch {
-    int64_t input_gradient, child_outputs, child_gradient, end;
+  // How many of the columns a child is responsible for, with its padding.
+  int columns_of(size_t index, int columns) const {
+    const bool has_next = reduction_ == Reduction::concatenation && index + 1 < children_.size();
+    return (has_next ? children_[index + 1].first_column : columns) - children_[index].first_column;
+  }
 
-    Scratch(const Composite& composite, const Features& features) {
-      const bool reduces = composite.reduction_ != Reduction::concatenation;
-      const int64_t one_output = reduces ? features.bytes() : 0;
-      input_gradient = round_up(features.pitch * composite.most_child_inputs_ * float_bytes, 256);
-      child_outputs = 2 * input_gradient;
-      child_gradient = child_outputs + one_output * composite.children_.size();
-      end = child_gradient + one_output;
-    }
-  };
+  Samples share(const Samples& samples, size_t index) const {
+    return samples.part(children_[index].first_column, columns_of(index, samples.features.columns));
+  }
 
-  // The columns that a child is responsible for, with its padding.
-  Features share(const Features& features, size_t index) const {
-    if (reduction_ != Reduction::concatenation) return features;
-    const int first = children_[index].first_column;
-    const int end =
-        index + 1 < children_.size() ? children_[index + 1].first_column : features.columns;
-    return features.part(first, end - first);
+  // In f32, which needs no scale and rounds a sum or product only once.
+  static Samples take_like(Samples samples, int columns, Scratch& scratch) {
+    samples.features = take_features(scratch, DType::f32, samples.features.rows, columns);
+    if (samples.direction) samples.slopes = take_features(scratch, DType::f32, samples.features.rows, columns);
+    return samples;
   }
 
   // Copies the child's inputs together, which lets every encoding assume contiguous ones.
-  EncodingPass child_pass(const EncodingPass& pass, size_t index, const Features& features,
-                          const Stream& stream) const {
+  EncodingPass child_pass(const EncodingPass& pass, size_t index, Samples samples, Scratch& scratch) const {
     const Child& child = children_[index];
-    float* all_inputs = const_cast<float*>(pass.inputs);
-    launch(
-        TrimAndCast{
-            Matrix::row_major(all_inputs + child.first_input, DType::f32, features.rows, n_inputs_),
-            Matrix::row_major(pass.scratch, DType::f32, features.rows, child.encoding->n_inputs())},
-        stream);
-    return {reinterpret_cast<float*>(pass.scratch),
-            pass.params + child.first_param * info(features.dtype).size, features,
-            pass.scratch + Scratch(*this, pass.features).end};
+    const int64_t rows = samples.features.rows;
+    samples.n_dims = child.encoding->n_inputs();
+    for (const float** array : {&samples.inputs, &samples.direction}) {
+      if (!*array) continue;
+      float* together = scratch.take_floats(rows * samples.n_dims);
+      scratch.launch(TrimAndCast{
+          Matrix::row_major(const_cast<float*>(*array) + child.first_input, DType::f32, rows, n_inputs_),
+          Matrix::row_major(together, DType::f32, rows, samples.n_dims)});
+      *array = together;
+    }
+    return {samples, pass.params.from(child.first_param)};
   }
 
-  Features encode_side_by_side(const EncodingPass& pass, const Stream& stream) const {
-    const int columns = pass.features.columns, stride = round_up(columns, 2);
-    Features all = pass.features;
-    all.data = pass.scratch + Scratch(*this, pass.features).child_outputs;
-    all.first_column = 0;
-    all.columns = stride * children_.size();
-    for (size_t i = 0; i < children_.size(); ++i) {
-      children_[i].encoding->forward(child_pass(pass, i, all.part(i * stride, columns), stream),
-                                     stream);
-    }
+  void encode_child(const EncodingPass& pass, size_t index, const Samples& out, Scratch scratch) const {
+    const EncodingPass narrowed = child_pass(pass, index, out, scratch);
+    children_[index].encoding->forward(narrowed, scratch);
+  }
+
+  Samples encode_side_by_side(const EncodingPass& pass, Scratch& scratch) const {
+    const int columns = pass.samples.features.columns, stride = round_up(columns, alignment_ * 2);
+    const Samples all = take_like(pass.samples, stride * children_.size(), scratch);
+    for (size_t i = 0; i < children_.size(); ++i) encode_child(pass, i, all.part(i * stride, columns), scratch);
     return all;
   }
 
-  void reduce(const Features& outputs, int replaced, const Features& replacement,
-              const Features& out, const Stream& stream) const {
-    launch(ReduceFeatures{reduction_, outputs, static_cast<int>(children_.size()), replaced,
-                          replacement, out},
-           stream);
+  void reduce(const Samples& outputs, int replaced, const Samples& replacement, const Samples& out, Scratch scratch) const {
+    scratch.launch(ReduceFeatures{reduction_, outputs, static_cast<int>(children_.size()), replaced, replacement, out});
   }
 
   int n_inputs_;
   Reduction reduction_;
   std::vector<Child> children_;
-  int width_ = 0, alignment_ = 1, most_child_inputs_ = 0;
+  int width_ = 0, alignment_ = 1;
   int64_t n_params_ = 0;
 };
 

@@ -12,9 +12,30 @@ int checked_width(int64_t width) {
   return width;
 }
 
-void fill_padding(const Features& padding, float value, const Stream& stream) {
-  const int first = padding.first_column;
-  launch(FillColumns{padding.matrix(), first, first + padding.columns, value}, stream);
+Features take_features(Scratch& scratch, DType dtype, int64_t rows, int columns) {
+  Features features = Features::shaped(dtype, rows, columns);
+  features.values.data = scratch.take(features.bytes());
+  return features;
+}
+
+// Columns are numbered as in the whole features.
+Matrix as_matrix(const Features& features) {
+  return {features.values.data, features.values.dtype, features.rows,
+          features.first_column + features.columns, 2, 1, 2 * features.pitch};
+}
+
+void fill_features(const Features& features, float value, const Stream& stream) {
+  const int first = features.first_column;
+  const bool is_contiguous = first % 2 == 0 && features.columns % 2 == 0;
+  if (value == 0 && is_contiguous) {
+    return launch(ZeroBytes{features.values.from(features.offset(0, 0)).data, features.bytes()}, stream);
+  }
+  launch(FillColumns{as_matrix(features), first, first + features.columns, value}, stream);
+}
+
+void fill_features(const Samples& samples, float value, const Stream& stream) {
+  fill_features(samples.features, value, stream);
+  if (samples.direction) fill_features(samples.slopes, 0, stream);
 }
 
 }  // namespace pixvox::fields

@@ -2,43 +2,18 @@
 
 #include "pixvox/core/matrix.h"
 #include "pixvox/fields/initialize.h"
+#include "pixvox/fields/layered.h"
 
 namespace pixvox::fields {
 namespace {
 
 // Inference goes through a batch in pieces whose features stay in the last-level cache.
-int64_t inference_rows(Device device) { return device.is_gpu() ? 1 << 18 : 1 << 16; }
+int64_t inference_rows(Device device, int64_t row_bytes) {
+  const int64_t rows = (device.is_gpu() ? 16 << 20 : 8 << 20) / greater<int64_t>(row_bytes, 1);
+  return round_up(greater<int64_t>(rows, device.is_gpu() ? 1 << 18 : 1 << 12), Features::slab_rows);
+}
 
-// A workspace holds the features, then their slab scales, then scratch that the encoding and the
-// network use in turn.
-class WorkspaceLayout {
- public:
-  WorkspaceLayout(int64_t rows, int columns, DType dtype)
-      : features_{nullptr, dtype, rows, round_up(rows, Features::slab_rows), columns, nullptr},
-        scratch_offset_(features_.bytes() +
-                        round_up(features_.pitch / Features::slab_rows * sizeof(float), 256)) {}
-
-  template <class NetworkPass>
-  int64_t bytes(const Encoding& encoding, const std::optional<MlpShape>& network,
-                const Stream& stream) const {
-    const int64_t for_network =
-        network ? scratch_for(NetworkPass{.shape = *network, .inputs = features_}, stream) : 0;
-    return scratch_offset_ + greater(for_network, encoding.scratch_bytes(features_));
-  }
-  Features features(char* workspace) const {
-    Features placed = features_;
-    placed.data = workspace;
-    return placed;
-  }
-  float* slab_scales(char* workspace) const {
-    return reinterpret_cast<float*>(workspace + features_.bytes());
-  }
-  char* scratch(char* workspace) const { return workspace + scratch_offset_; }
-
- private:
-  Features features_;
-  int64_t scratch_offset_;
-};
+DType computed_type(DType params, Device device) { return device.is_gpu() ? params : DType::f32; }
 
 float initial_bound(const MlpShape& shape, int matrix) {
   const int rows = shape.rows(matrix), columns = shape.columns(matrix);
@@ -46,11 +21,120 @@ float initial_bound(const MlpShape& shape, int matrix) {
   return matrix == 0 ? 30.f / columns : std::sqrt(6.f / columns);
 }
 
-float* use_if_given(const Array& array, Call& call) {
-  return array ? array.use<float>(call) : nullptr;
+void cast(const Reals& from, const Reals& to, int64_t count, const Scratch& scratch) {
+  const auto column = [&](const Reals& values) { return Matrix{values.data, values.dtype, count, 1, 1, 0, 2}; };
+  scratch.launch(TrimAndCast{column(from), column(to)});
+}
+
+// The values themselves if they are f32, and else a copy that is.
+float* as_floats(const Reals& values, int64_t count, Scratch& scratch) {
+  if (!values.data || values.dtype == DType::f32) return static_cast<float*>(values.data);
+  float* copy = scratch.take_floats(count);
+  cast(values, {copy, DType::f32}, count, scratch);
+  return copy;
+}
+
+Rows use_rows(const Array& array, Call& call) {
+  return {array.use_reals(call), array ? static_cast<int>(array.view.shape[1]) : 0};
 }
 
 }  // namespace
+
+// The inputs of one call, and the steps that all kinds of call have in common.
+class Module::Pass {
+ public:
+  Pass(const Module& module, const Inputs& in, Scratch& scratch)
+      : rows(in.inputs.view.shape[0]),
+        dtype(computed_type(in.params.view.dtype, scratch.stream().device)),
+        module_(module),
+        encoding_(*module.encoding_),
+        inputs_(use_rows(in.inputs, scratch.call())),
+        params_(in.params.use_reals(scratch.call())),
+        level_limit_{in.max_level.use_if_given<float>(scratch.call()), in.max_level && in.max_level.view.size() > 1},
+        context_(in.context.use_if_given(scratch.call())) {
+    if (dtype != params_.dtype) params_ = {as_floats(params_, module.n_params(), scratch), dtype};
+  }
+
+  int64_t rows;
+  const DType dtype;
+
+  Pass run_of_rows(int64_t first, int64_t count) const {
+    Pass run = *this;
+    run.rows = count;
+    run.inputs_ = inputs_.from(first);
+    run.level_limit_ = level_limit_.from(first);
+    return run;
+  }
+
+  int columns() const { return module_.network_ ? module_.network_->n_inputs : encoding_.width(); }
+  bool has_context() const { return context_; }
+
+  Features place_features(Scratch& scratch) const {
+    Features features = Features::shaped(dtype, rows, columns());
+    features.values.data = context_ ? context_ : scratch.take(features.bytes());
+    return features;
+  }
+
+  // Nothing if the network must run a layer at a time.
+  std::optional<MlpKernel> fused_kernel(const KernelVariant& variant, Device device) const {
+    if (!module_.fusion_) return {};
+    if (!device.is_gpu()) return MlpKernel{};
+    const MlpKernel kernel = dtype == DType::f16 ? module_.fusion_->kernel(variant, rows, device) : MlpKernel{};
+    return kernel.plan.warps ? std::optional(kernel) : std::nullopt;
+  }
+
+  MlpPass network_pass(const Features& features, const MlpKernel& kernel = {}) const {
+    return {*module_.network_, params_, features, kernel};
+  }
+
+  MlpPass encoding_network_pass(const MlpKernel& kernel, Scratch& scratch) const {
+    MlpPass pass = network_pass(Features::shaped(dtype, rows, columns()), kernel);
+    const EncodingPass encoding = encoding_pass({}, nullptr, scratch);
+    pass.encoder = {encoding.samples.inputs, encoding.params, level_limit_};
+    return pass;
+  }
+
+  void encode(const DualFeatures& out, const float* direction, Scratch scratch) const {
+    if (encoding_.is_plain() && !direction) return scratch.launch(PackRows{inputs_, out.values, 1});
+    const EncodingPass pass = encoding_pass(out, direction, scratch);
+    encoding_.forward(pass, scratch);
+  }
+
+  // write(the encoding's gradients), for which the inputs' is f32 whatever the caller's is.
+  template <class Write>
+  void with_encoding_gradients(const Gradients& out, Scratch& scratch, Write&& write) const {
+    float* of_params = encoding_.n_params() ? out.params.use_if_given<float>(scratch.call()) : nullptr;
+    const Reals of_inputs = out.inputs.use_reals(scratch.call());
+    const bool needs_cast = of_inputs.data && of_inputs.dtype != DType::f32;
+    float* floats = needs_cast ? scratch.take_floats(n_input_values()) : static_cast<float*>(of_inputs.data);
+    write(EncodingGradients{of_params ? of_params + module_.n_network_params() : nullptr, floats, out.deterministic});
+    if (needs_cast) cast({floats, DType::f32}, of_inputs, n_input_values(), scratch);
+  }
+
+  void encode_backward(const DualFeatures& gradient, const float* direction, const Gradients& out, Scratch scratch) const {
+    if (encoding_.is_plain()) {
+      return scratch.launch(UnpackRows{direction ? gradient.slopes : gradient.values, use_rows(out.inputs, scratch.call())});
+    }
+    const EncodingPass pass = encoding_pass(gradient, direction, scratch);
+    with_encoding_gradients(out, scratch, [&](const EncodingGradients& gradients) { encoding_.backward(pass, gradients, scratch); });
+  }
+
+  bool needs_feature_gradient(const Gradients& out) const { return out.inputs || (out.params && encoding_.n_params()); }
+  int64_t n_input_values() const { return rows * inputs_.columns; }
+
+ private:
+  EncodingPass encoding_pass(const DualFeatures& features, const float* direction, Scratch& scratch) const {
+    return {{inputs_.columns, as_floats(inputs_.values, n_input_values(), scratch), direction, level_limit_, features.values, features.slopes},
+            params_.from(module_.n_network_params())};
+  }
+
+  const Module& module_;
+  const Encoding& encoding_;
+  Rows inputs_;
+  Reals params_;
+  LevelLimit level_limit_;
+  void* context_;
+};
 
 Module::Module(std::shared_ptr<Encoding> encoding) : encoding_(std::move(encoding)) {}
 
@@ -60,109 +144,139 @@ Module::Module(std::shared_ptr<Encoding> encoding, const MlpOptions& network, in
                 n_outputs}) {
   if (network_->n_inputs == 0)
     fail(ErrorKind::config, "the encoding has no outputs for the network");
+  if (network_->is_fusable()) fusion_ = std::make_shared<Fusion>(encoding_, *network_);
 }
 
-std::vector<int64_t> Module::matrix_sizes() const {
-  std::vector<int64_t> sizes;
+std::vector<std::pair<int, int>> Module::layer_sizes() const {
+  std::vector<std::pair<int, int>> sizes;
   for (int matrix = 0; network_ && matrix <= network_->n_hidden_layers; ++matrix)
-    sizes.push_back(network_->rows(matrix) * network_->columns(matrix));
+    sizes.emplace_back(network_->rows(matrix), network_->columns(matrix));
   return sizes;
 }
 
-bool Module::accepts(DType params, Device device) const {
-  if (!device.is_gpu()) return params == DType::f32;
-  return params == DType::f16 || (params == DType::f32 && !network_);
-}
-
-void Module::initialize(uint64_t seed, const Array& params, const Stream& stream) const {
+void Module::initialize(uint64_t seed, uint64_t first_draw, float scale, const Array& params, const Stream& stream) const {
   Call call(stream);
   float* out = params.use<float>(call);
   Pcg32 generator(seed);
+  generator.skip(first_draw);
   for (int matrix = 0; network_ && matrix <= network_->n_hidden_layers; ++matrix) {
-    const int rows = network_->rows(matrix), columns = network_->columns(matrix);
-    const float bound = initial_bound(*network_, matrix);
-    launch(Initialize{Initialize::Kind::matrix, generator, bound, rows * columns,
-                      out + network_->offset(matrix)},
-           stream);
-    generator.skip(rows * columns);
+    const int count = network_->rows(matrix) * network_->columns(matrix);
+    const float bound = scale * initial_bound(*network_, matrix);
+    launch(Initialize{Initialize::Kind::matrix, generator, bound, count, out + network_->offset(matrix)}, stream);
+    generator.skip(count);
   }
-  encoding_->initialize(generator, out + n_matrix_params(), stream);
+  const int64_t n_biases = n_network_params() - n_matrix_params();
+  launch(ZeroBytes{out + n_matrix_params(), n_biases * int64_t{sizeof(float)}}, stream);
+  encoding_->initialize(generator, scale, out + n_network_params(), stream);
 }
 
-const char* Module::encoding_params(const Array& params) const {
-  return static_cast<const char*>(params.view.data) +
-         n_matrix_params() * info(params.view.dtype).size;
+int64_t Module::context_bytes(int64_t rows, DType params, Device device) const {
+  const bool is_fused = fusion_ && fusion_->mode == FusionMode::on && device.is_gpu();
+  if (!network_ || !encoding_->n_params() || is_fused) return 0;
+  return Features::shaped(computed_type(params, device), rows, network_->n_inputs).bytes();
 }
 
-void Module::inference(const Array& inputs, const Array& params, const Array& out,
-                       const Stream& stream) const {
-  const int64_t rows = inputs.view.shape[0];
-  if (rows == 0) return;
-  Call call(stream);
-  const float* all_inputs = inputs.use<float>(call);
-  const void* weights = params.use(call);
-  float* all_outputs = out.use<float>(call);
+void Module::forward(const Inputs& in, const Array& out, Scratch scratch) const {
+  if (out.view.size() == 0) return;
+  const Device device = scratch.stream().device;
+  const Pass whole(*this, in, scratch);
+  const Rows outputs = use_rows(out, scratch.call());
+  const auto kernel = whole.fused_kernel({.encodes = !in.context}, device);
+  if (kernel && kernel->plan.encodes) {
+    const MlpPass pass = whole.encoding_network_pass(*kernel, scratch);
+    return scratch.launch(MlpForward{pass, outputs});
+  }
 
-  const int64_t piece = lesser(rows, inference_rows(stream.device));
-  const WorkspaceLayout layout(piece, feature_columns(), params.view.dtype);
-  const int64_t bytes = layout.bytes<MlpForward>(*encoding_, network_, stream);
-  char* workspace = Array::empty({bytes}, DType::u8, stream, "a batch's features").use<char>(call);
-
-  Features features = layout.features(workspace);
-  for (int64_t begin = 0; begin < rows; begin += piece) {
-    features.rows = lesser(piece, rows - begin);
-    encoding_->forward({all_inputs + begin * n_inputs(), encoding_params(params), features,
-                        layout.scratch(workspace)},
-                       stream);
-    float* outputs = all_outputs + begin * n_outputs();
-    if (network_) {
-      launch(MlpForward{*network_, weights, features, outputs, layout.scratch(workspace)}, stream);
+  const int64_t piece = in.context ? whole.rows : inference_rows(device, whole.columns() * info(whole.dtype).size);
+  for (int64_t first = 0; first < whole.rows; first += piece) {
+    const Pass pass = whole.run_of_rows(first, lesser(piece, whole.rows - first));
+    Scratch own = scratch;
+    const Features features = pass.place_features(own);
+    pass.encode({features}, nullptr, own);
+    if (kernel) {
+      own.launch(MlpForward{pass.network_pass(features, *kernel), outputs.from(first)});
+    } else if (network_) {
+      layered_forward({pass.network_pass(features), outputs.from(first)}, network_->n_hidden_layers, own);
     } else {
-      launch(TrimAndCast{features.matrix(),
-                         Matrix::row_major(outputs, DType::f32, features.rows, n_outputs())},
-             stream);
+      own.launch(UnpackRows{features, outputs.from(first)});
     }
   }
 }
 
-int64_t Module::backward_workspace_bytes(int64_t rows, DType params, const Stream& stream) const {
-  DeviceScope scope(stream.device);
-  return WorkspaceLayout(rows, feature_columns(), params)
-      .bytes<MlpBackward>(*encoding_, network_, stream);
+void Module::activations(const Inputs& in, int layer, const Array& out, Scratch scratch) const {
+  if (out.view.size() == 0) return;
+  const Pass pass(*this, in, scratch);
+  const Rows outputs = use_rows(out, scratch.call());
+  const Features features = pass.place_features(scratch);
+  pass.encode({features}, nullptr, scratch);
+  if (layer == 0) return scratch.launch(UnpackRows{features, outputs});
+  layered_forward({pass.network_pass(features), outputs}, layer - 1, scratch);
 }
 
-void Module::backward(const Backward& pass, const Array& workspace, const Stream& stream) const {
-  Call call(stream);
-  const int64_t rows = pass.inputs.view.shape[0];
-  float* loss = use_if_given(pass.loss, call);
-  if (rows == 0) return launch(ZeroBytes{loss, loss ? pass.loss.bytes() : 0}, stream);
-
-  const float* inputs = pass.inputs.use<float>(call);
-  const void* weights = pass.params.use(call);
-  float* targets = pass.targets.use<float>(call);
-  float* param_gradient = use_if_given(pass.param_gradient, call);
-  char* memory = workspace.use<char>(call);
-  const WorkspaceLayout layout(rows, feature_columns(), pass.params.view.dtype);
-
-  EncodingPass encoded{inputs, encoding_params(pass.params), layout.features(memory),
-                       layout.scratch(memory)};
-  Features& features = encoded.features;
-  if (network_) {
-    encoding_->forward(encoded, stream);
-    if (features.dtype == DType::f16) features.slab_scales = layout.slab_scales(memory);
-    const Objective objective{pass.loss_type, targets, use_if_given(pass.densities, call),
-                              1 / static_cast<float>(rows * n_outputs())};
-    launch(MlpBackward{*network_, weights, features, objective, param_gradient, loss,
-                       layout.scratch(memory)},
-           stream);
-  } else {
-    launch(
-        TrimAndCast{Matrix::row_major(targets, DType::f32, rows, n_outputs()), features.matrix()},
-        stream);
+void Module::backward(const Inputs& in, const Backward& given, const Gradients& out, Scratch scratch) const {
+  Call& call = scratch.call();
+  float* loss = given.loss.use_if_given<float>(call);
+  if (in.inputs.view.size() == 0) return scratch.launch(ZeroBytes{loss, loss ? given.loss.bytes() : 0});
+  const Pass pass(*this, in, scratch);
+  const Rows targets = use_rows(given.targets, call);
+  if (!network_) {
+    if (!pass.needs_feature_gradient(out)) return;
+    const DType exact = computed_type(targets.values.dtype == DType::f16 ? DType::f16 : DType::f32, scratch.stream().device);
+    const Features gradient = take_features(scratch, exact, pass.rows, pass.columns());
+    scratch.launch(PackRows{targets, gradient, 0});
+    return pass.encode_backward({gradient}, nullptr, out, scratch);
   }
 
-  encoding_->backward(encoded, param_gradient ? param_gradient + n_matrix_params() : nullptr,
-                      use_if_given(pass.input_gradient, call), stream);
+  const Objective objective{given.loss_type, targets.values, given.densities.use_if_given<float>(call),
+                            1 / static_cast<float>(pass.rows * n_outputs())};
+  float* weight_gradient = out.params.use_if_given<float>(call);
+  const bool trains_encoding = out.params && encoding_->n_params();
+  // A kernel that encodes sums the encoding's gradient in no fixed order.
+  const auto kernel = pass.fused_kernel({true, !in.context && !(trains_encoding && out.deterministic), given.loss_type,
+                                         trains_encoding, static_cast<bool>(out.inputs)}, scratch.stream().device);
+  if (kernel && kernel->plan.encodes) {
+    MlpBackward op{pass.encoding_network_pass(*kernel, scratch), objective, {}, weight_gradient, loss};
+    return pass.with_encoding_gradients(out, scratch, [&](const EncodingGradients& gradients) {
+      op.encoder.param_gradient = gradients.params;
+      op.encoder.input_gradient = gradients.inputs;
+      scratch.launch(op);
+    });
+  }
+
+  const Features features = pass.place_features(scratch);
+  if (!pass.has_context()) pass.encode({features}, nullptr, scratch);
+  Features gradient{};
+  if (pass.needs_feature_gradient(out)) {
+    const DType dtype = pass.dtype == DType::f16 ? DType::f16 : DType::f32;
+    gradient = !pass.has_context() && dtype == pass.dtype ? features : take_features(scratch, dtype, pass.rows, pass.columns());
+    if (dtype == DType::f16) gradient.slab_scales = scratch.take_floats(gradient.n_slabs());
+  }
+  const MlpBackward op{pass.network_pass(features, kernel.value_or(MlpKernel{})), objective, gradient, weight_gradient, loss};
+  kernel ? scratch.launch(op) : layered_backward(op, scratch);
+  if (gradient) pass.encode_backward({gradient}, nullptr, out, scratch);
+}
+
+// In f32 throughout: slopes span more than f16 can hold, and have no one scale.
+void Module::second_order(const Inputs& in, const SecondOrder& given, const Gradients& out, Scratch scratch) const {
+  if (in.inputs.view.size() == 0) return;
+  Call& call = scratch.call();
+  const Pass pass(*this, in, scratch);
+  const float* direction = as_floats(given.direction.use_reals(call), pass.n_input_values(), scratch);
+  const Rows gradient = use_rows(given.output_gradient, call), extra = use_rows(given.extra_gradient, call);
+  const Rows output_slopes = use_rows(given.output_slopes, call);
+  const DualFeatures features{take_features(scratch, DType::f32, pass.rows, pass.columns()),
+                              take_features(scratch, DType::f32, pass.rows, pass.columns())};
+  if (network_ || output_slopes) pass.encode(features, direction, scratch);
+
+  if (network_) {
+    layered_second_order({*network_, pass.network_pass({}).weights, features, pass.needs_feature_gradient(out), gradient, extra,
+                          output_slopes, out.params.use_if_given<float>(call)}, scratch);
+  } else {
+    if (output_slopes) scratch.launch(UnpackRows{features.slopes, output_slopes});
+    scratch.launch(PackRows{gradient, features.values, 0});
+    extra ? scratch.launch(PackRows{extra, features.slopes, 0}) : fill_features(features.slopes, 0, scratch.stream());
+  }
+  if (pass.needs_feature_gradient(out)) pass.encode_backward(features, direction, out, scratch);
 }
 
 }  // namespace pixvox::fields

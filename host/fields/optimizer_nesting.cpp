@@ -8,21 +8,19 @@ namespace {
 class Wrapper : public Optimizer {
  public:
   Wrapper(const OptimizerOptions& options, const ParamLayout& layout, const Stream& stream)
-      : Optimizer(1, stream),
-        options_(options),
-        n_params_(layout.n_params),
-        child_(make(options.nested.at(0), layout, stream)) {}
+      : Optimizer(options, layout, stream), n_params_(layout.n_params),
+        child_(children_.emplace_back(make(options.nested.at(0), layout, stream)).get()) {}
 
   bool has_inference_weights() const override { return child_->has_inference_weights(); }
-  const Array& rate_clock() const override { return child_->rate_clock(); }
+  
   void adopt(const float* weights, Call& call, const Stream& stream) const override {
     child_->adopt(weights, call, stream);
   }
 
  protected:
-  const OptimizerOptions options_;
+  
   const int64_t n_params_;
-  const std::unique_ptr<Optimizer> child_;
+  const Optimizer* const child_;
 };
 
 class ExponentialDecay final : public Wrapper {
@@ -38,19 +36,17 @@ class ExponentialDecay final : public Wrapper {
 class Batched final : public Wrapper {
  public:
   Batched(const OptimizerOptions& options, const ParamLayout& layout, const Stream& stream)
-      : Wrapper(options, layout, stream),
-        mean_(Array::zeros({n_params_}, DType::f32, stream, "Batched's gradient")) {}
+      : Wrapper(options, layout, stream){ add_state({{"averaged_gradients", n_params_}}, "Batched's gradient", stream); }
 
   void step(const OptimizerPass& pass, Call& call, const Stream& stream) const override {
     const OptimizerClock* clock = tick(pass, call, stream, {}, options_.period);
-    float* mean = mean_.use<float>(call);
+    float* mean = use_state("averaged_gradients", call);
     launch(Update<GatherGradient>{clock, n_params_, {1.f / options_.period, pass.gradient, mean}},
            stream);
     child_->step({clock, mean, pass.weights, pass.inference}, call, stream);
   }
 
- private:
-  Array mean_;
+ 
 };
 
 // A wrapper with inference weights of its own. Its child's, if any, go to a private array.
@@ -59,13 +55,12 @@ class Smoother : public Wrapper {
   Smoother(const OptimizerOptions& options, const ParamLayout& layout, const Stream& stream)
       : Wrapper(options, layout, stream) {
     if (child_->has_inference_weights())
-      child_inference_ = Array::empty({n_params_}, DType::f32, stream, "smoothed weights");
+      add_state({{"nested_inference", n_params_}}, "smoothed weights", stream);
   }
 
   bool has_inference_weights() const override { return true; }
   void adopt(const float* weights, Call& call, const Stream& stream) const override {
-    if (child_inference_)
-      launch(CopyWeights{weights, {child_inference_.use<float>(call)}, n_params_}, stream);
+    if (child_->has_inference_weights()) launch(CopyWeights{weights, {use_state("nested_inference", call)}, n_params_}, stream);
     child_->adopt(weights, call, stream);
   }
 
@@ -73,13 +68,12 @@ class Smoother : public Wrapper {
   // Returns the weights that the child would have the model evaluated with.
   const float* step_child(const OptimizerClock* clock, const OptimizerPass& pass, Call& call,
                           const Stream& stream) const {
-    float* inference = child_inference_ ? child_inference_.use<float>(call) : nullptr;
+    float* inference = child_->has_inference_weights() ? use_state("nested_inference", call) : nullptr;
     child_->step({clock, pass.gradient, pass.weights, {inference}}, call, stream);
     return inference ? inference : pass.weights.master;
   }
 
- private:
-  Array child_inference_;
+ 
 };
 
 class Ema final : public Smoother {
@@ -97,12 +91,13 @@ class Ema final : public Smoother {
 class Average final : public Smoother {
  public:
   Average(const OptimizerOptions& options, const ParamLayout& layout, const Stream& stream)
-      : Smoother(options, layout, stream),
-        ring_(Array::empty({options.period, n_params_}, DType::f32, stream, "Average's samples")) {}
+      : Smoother(options, layout, stream){
+    const Array ring = Array::described({options.period, n_params_}, DType::f32, stream.device, "Average's samples");
+    add_state({{"weights_samples", ring.view.size()}}, "Average's samples", stream); }
 
   // The ring starts full of the weights, so that the mean is the ring's from the first step on.
   void adopt(const float* weights, Call& call, const Stream& stream) const override {
-    const Matrix ring = Matrix::row_major(ring_.use(call), DType::f32, options_.period, n_params_);
+    const Matrix ring = Matrix::row_major(use_state("weights_samples", call), DType::f32, options_.period, n_params_);
     Matrix repeated = ring;
     repeated.data = const_cast<float*>(weights);
     repeated.row_stride = 0;
@@ -114,12 +109,11 @@ class Average final : public Smoother {
     const OptimizerClock* clock = tick(pass, call, stream);
     step_child(clock, pass, call, stream);
     const AverageUpdate rule{options_.period, n_params_, pass.weights.master,
-                             ring_.use<float>(call), pass.inference};
+                             use_state("weights_samples", call), pass.inference};
     launch(Update<AverageUpdate>{clock, n_params_, rule}, stream);
   }
 
- private:
-  Array ring_;
+ 
 };
 
 class Lookahead final : public Smoother {
@@ -143,12 +137,13 @@ ParamLayout share_of(const ParamLayout& whole, int64_t first, int64_t count) {
   }
   ParamLayout share{{}, count};
   int64_t offset = 0;
-  for (const int64_t size : whole.matrix_sizes) {
+  for (const auto& matrix : whole.matrices) {
+ const int64_t size = matrix.first * matrix.second;
     if (offset < end && end < offset + size) {
       fail(ErrorKind::config, "n_params_to_optimize cuts a matrix at ", end, "; expected ", offset,
            " or ", offset + size);
     }
-    if (first <= offset && offset < end) share.matrix_sizes.push_back(size);
+    if (first <= offset && offset < end) share.matrices.push_back(matrix);
     offset += size;
   }
   return share;
@@ -157,42 +152,42 @@ ParamLayout share_of(const ParamLayout& whole, int64_t first, int64_t count) {
 class Composite final : public Optimizer {
  public:
   Composite(const OptimizerOptions& options, const ParamLayout& layout, const Stream& stream)
-      : Optimizer(1, stream), n_params_(layout.n_params) {
+      : Optimizer(options, layout, stream) {
     for (const OptimizerOptions& nested : options.nested) {
-      children_.push_back({make(nested, share_of(layout, first_frozen_, nested.n_params), stream),
-                           first_frozen_, nested.n_params});
+      children_.push_back(make(nested, share_of(layout, first_frozen_, nested.n_params), stream));
+      shares_.push_back({children_.back().get(), first_frozen_, nested.n_params});
       first_frozen_ += nested.n_params;
-      has_inference_weights_ |= children_.back().optimizer->has_inference_weights();
+      has_inference_weights_ |= children_.back()->has_inference_weights();
     }
   }
 
   bool has_inference_weights() const override { return has_inference_weights_; }
   void adopt(const float* weights, Call& call, const Stream& stream) const override {
-    for (const Child& child : children_)
+    for (const Share& child : shares_)
       child.optimizer->adopt(weights + child.first, call, stream);
   }
 
   void step(const OptimizerPass& pass, Call& call, const Stream& stream) const override {
     const OptimizerClock* clock = tick(pass, call, stream);
-    for (const auto& [optimizer, first, count] : children_) {
+    for (const auto& [optimizer, first, count] : shares_) {
       const Weights weights = pass.weights.from(first), inference = pass.inference.from(first);
       optimizer->step({clock, pass.gradient + first, weights, inference}, call, stream);
       if (has_inference_weights_ && !optimizer->has_inference_weights())
         launch(CopyWeights{weights.master, inference, count}, stream);
     }
     launch(ZeroBytes{pass.gradient + first_frozen_,
-                     (n_params_ - first_frozen_) * int64_t{sizeof(float)}},
+                     (layout_.n_params - first_frozen_) * int64_t{sizeof(float)}},
            stream);
   }
 
  private:
-  struct Child {
-    std::unique_ptr<Optimizer> optimizer;
+  struct Share {
+    const Optimizer* optimizer;
     int64_t first, count;
   };
 
-  std::vector<Child> children_;
-  int64_t n_params_, first_frozen_ = 0;
+  std::vector<Share> shares_;
+  int64_t first_frozen_ = 0;
   bool has_inference_weights_ = false;
 };
 

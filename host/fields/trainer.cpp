@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <random>
+#include <utility>
 
-#include "pixvox/core/pool.h"
+
 
 namespace pixvox::fields {
 namespace {
@@ -11,22 +12,19 @@ namespace {
 // Loaders and caching allocators rotate among a few addresses, and each needs a graph.
 constexpr size_t most_recorded_steps = 16;
 
-template <class T>
-T read_back(const Array& array, const Stream& stream) {
-  Call call(stream);
-  T value;
-  copy_bytes(&value, Device{}, array.use(call), array.device(), sizeof value, stream);
-  return value;
+Weights use(const Params& params, Call& call) {
+  const bool has_copy = params.working.view.dtype != DType::f32;
+  return {params.master.use<float>(call), has_copy ? params.working.use_reals(call) : Reals{}};
 }
 
-Weights use(const Params& params, Call& call) {
-  const bool has_copy = params.working.view.dtype == DType::f16;
-  return {params.master.use<float>(call), has_copy ? params.working.use<__half>(call) : nullptr};
+template <class SomeBatch>
+auto arrays_of(SomeBatch& batch) {
+  return std::array{&batch.inputs, &batch.targets, &batch.densities, &batch.max_level, &batch.input_gradient};
 }
 
 // The same memory, but not the caller's hold on it, which a recorded step must not prolong.
 Batch addresses_only(Batch batch, const Array& stand_in) {
-  for (Array* array : {&batch.inputs, &batch.targets, &batch.densities}) {
+  for (Array* array : arrays_of(batch)) {
     if (*array) array->storage = stand_in.storage;
   }
   return batch;
@@ -40,21 +38,22 @@ uint32_t trainer_generator_seed(uint32_t seed) {
   return words[0];
 }
 
-Trainer::Trainer(const Module& module, const Params& model, LossType loss,
+Trainer::Trainer(const Module& module, const Params& model, const TrainingLoss& loss,
                  const OptimizerOptions& optimizer, const Stream& stream)
     : module_(module),
-      loss_type_(loss),
+      loss_(loss),
       model_(model),
       trained_(model),
-      optimizer_(Optimizer::make(optimizer, {module.matrix_sizes(), module.n_params()}, stream)) {
+      optimizer_(Optimizer::make(optimizer, {module.layer_sizes(), module.n_params()}, stream)) {
   gradient_ = Array::zeros({module.n_params()}, DType::f32, stream, "the gradient");
-  loss_ = Array::zeros({1}, DType::f32, stream);
+  loss_value_ = Array::zeros({1}, DType::f32, stream);
+  noise_draws_ = Array::zeros({1}, DType::u64, stream);
   if (!optimizer_->has_inference_weights()) return;
   const auto twin = [&](const Array& array) {
     return Array::empty(array.shape(), array.view.dtype, stream, "the weights in training");
   };
   trained_.master = twin(model.master);
-  trained_.working = stream.device.is_gpu() ? twin(model.working) : trained_.master;
+  trained_.working = model.working.view.dtype != DType::f32 ? twin(model.working) : trained_.master;
   adopt_model(stream);
 }
 
@@ -67,26 +66,11 @@ void Trainer::adopt_model(const Stream& stream) {
   optimizer_->adopt(weights, call, stream);
 }
 
-void Trainer::reserve_workspace(int64_t rows, const Stream& stream) {
-  const int64_t bytes = module_.backward_workspace_bytes(rows, trained_.working.view.dtype, stream);
-  if (workspace_ && workspace_.bytes() >= bytes) return;
-  // Batches that grow a little at a time should not cost an allocation each.
-  const int64_t headroom = workspace_ ? bytes / 8 : 0;
+void Trainer::configure(const TrainingLoss& loss, const OptimizerOptions& optimizer) {
+  std::lock_guard lock(mutex_);
   recorded_.clear();
-  workspace_ = {};
-  workspace_ = Array::empty({bytes + headroom}, DType::u8, stream, "a batch's features");
-}
-
-void Trainer::launch_backward(const Batch& batch, const Array& gradient,
-                              const Stream& stream) const {
-  module_.backward({.inputs = batch.inputs,
-                    .params = trained_.working,
-                    .loss_type = loss_type_,
-                    .targets = batch.targets,
-                    .densities = batch.densities,
-                    .param_gradient = gradient,
-                    .loss = loss_},
-                   workspace_, stream);
+  loss_ = loss;
+  optimizer_->configure(optimizer);
 }
 
 void Trainer::launch_optimizer(const Stream& stream) const {
@@ -96,34 +80,35 @@ void Trainer::launch_optimizer(const Stream& stream) const {
 }
 
 Graph& Trainer::recorded_step(const Batch& batch, const Stream& stream) {
-  const BatchKey key{batch.inputs.view.data, batch.targets.view.data, batch.densities.view.data,
-                     batch.rows()};
+  BatchKey key{{}, batch.rows(), batch.max_level.view.size(), batch.options,
+               module_.fusion() ? module_.fusion()->mode.load() : FusionMode::off};
+  std::ranges::transform(arrays_of(batch), key.addresses.begin(), [](const Array* array) { return array->view.data; });
   auto step = std::ranges::find(recorded_, key, &RecordedStep::key);
   if (step == recorded_.end()) {
-    reserve_workspace(key.rows, stream);
     if (recorded_.size() < most_recorded_steps) recorded_.emplace_back(stream.device);
     step = std::prev(recorded_.end());
     step->key = {};
     step->graph.capture([&](const Stream& capturing) {
-      launch_backward(addresses_only(batch, workspace_), gradient_, capturing);
+      launch_pass(addresses_only(batch, loss_value_), true, capturing);
       launch_optimizer(capturing);
     });
     step->key = key;
   }
   recorded_.splice(recorded_.begin(), recorded_, step);
+  // Older graphs would keep the buffers that the workspace has outgrown.
+  if (std::exchange(recorded_growths_, workspace_.growths) != workspace_.growths)
+    recorded_.erase(std::next(recorded_.begin()), recorded_.end());
   return step->graph;
 }
 
 void Trainer::forward(const Batch& batch, const Stream& stream) {
   std::lock_guard lock(mutex_);
-  reserve_workspace(batch.rows(), stream);
-  launch_backward(batch, {}, stream);
+  launch_pass(batch, false, stream);
 }
 
 void Trainer::backward(const Batch& batch, const Stream& stream) {
   std::lock_guard lock(mutex_);
-  reserve_workspace(batch.rows(), stream);
-  launch_backward(batch, gradient_, stream);
+  launch_pass(batch, true, stream);
 }
 
 void Trainer::optimizer_step(const Stream& stream) {
@@ -132,34 +117,16 @@ void Trainer::optimizer_step(const Stream& stream) {
 }
 
 void Trainer::step(const Batch& batch, const Stream& stream) {
-  const int64_t rows = batch.rows();
-  if (rows == 0) return backward(batch, stream);
+  if (batch.rows() == 0) return backward(batch, stream);
   std::lock_guard lock(mutex_);
   if (stream.device.is_gpu() && !stream.is_capturing()) {
     Call call(stream);
-    for (const Array* array : {&batch.inputs, &batch.targets, &batch.densities}) {
-      if (*array) array->use(call);
-    }
+    for (const Array* array : arrays_of(batch)) array->use_if_given(call);
     recorded_step(batch, stream).replay(stream);
   } else {
-    reserve_workspace(rows, stream);
-    launch_backward(batch, gradient_, stream);
+    launch_pass(batch, true, stream);
     launch_optimizer(stream);
   }
 }
-
-void Trainer::set_learning_rate(float learning_rate, const Stream& stream) {
-  fields::set_learning_rate(optimizer_->rate_clock(), learning_rate, stream);
-}
-
-float Trainer::read_learning_rate(const Stream& stream) const {
-  return read_back<OptimizerClock>(optimizer_->rate_clock(), stream).learning_rate;
-}
-
-uint32_t Trainer::read_steps(const Stream& stream) const {
-  return read_back<OptimizerClock>(optimizer_->clock(), stream).steps;
-}
-
-float Trainer::read_loss(const Stream& stream) const { return read_back<float>(loss_, stream); }
 
 }  // namespace pixvox::fields

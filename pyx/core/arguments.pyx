@@ -7,11 +7,18 @@ cdef void require_dtype(Array array, str name, cpp.DType dtype) except *:
         raise ArgumentTypeError(f"{name} is {array.dtype}; expected {dtype_names[<int>dtype]}")
 
 
+cdef void require_real(Array array, str name) except *:
+    if array.native.view.dtype not in (cpp.DType.f32, cpp.DType.f16, cpp.DType.bf16):
+        raise ArgumentTypeError(f"{name} is {array.dtype}; expected float32, float16 or bfloat16")
+
+
 cdef void require_shape(Array array, str name, tuple shape) except *:
-    """An axis that `shape` gives as a string may have any size."""
-    cdef bint matches = array.native.view.ndim == len(shape)
+    """An axis that `shape` gives as a string may have any size, and "..." is any leading axes."""
+    cdef int skipped = array.native.view.ndim - len(shape)
+    cdef bint is_open = len(shape) > 0 and shape[0] == "..."
+    cdef bint matches = skipped >= -1 if is_open else skipped == 0
     for axis, size in enumerate(shape):
-        matches = matches and (type(size) is str or array.native.view.shape[axis] == size)
+        matches = matches and (type(size) is str or array.native.view.shape[skipped + axis] == size)
     if not matches:
         expected = str(shape).replace("'", "")
         raise ArgumentError(f"{name} has shape {array.shape}; expected {expected}")
@@ -42,15 +49,29 @@ cdef Array input_argument(source, str name, tuple shape, cpp.Device device):
     return array
 
 
-cdef Array output_argument(source, str name, tuple shape, cpp.Device device, tuple inputs):
+cdef Array real_argument(source, str name, tuple shape, cpp.Device device):
+    cdef Array array = import_array(source, name)
+    require_real(array, name)
+    require_shape(array, name, shape)
+    require_device(array, name, device)
+    return array
+
+
+cdef void require_output(source, Array array, str name, inputs) except *:
+    """`array` is what `source` was imported as."""
+    cdef Array other
     if is_from(source, "torch", "Tensor") and source.is_neg():
         raise ArgumentError(f"{name} is a negated view; expected a plain tensor")
-    cdef Array array = input_argument(source, name, shape, device), other
     require_writable(array, name)
     for other in inputs:
         if array.native.overlaps(other.native):
             raise ArgumentError(f"{name} overlaps an input; expected separate memory")
     mark_written(source)
+
+
+cdef Array output_argument(source, str name, tuple shape, cpp.Device device, tuple inputs):
+    cdef Array array = input_argument(source, name, shape, device)
+    require_output(source, array, name, inputs)
     return array
 
 

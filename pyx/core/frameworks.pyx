@@ -116,14 +116,21 @@ cdef Array import_array(source, str name):
     raise wrong_type(name, source, "an array of NumPy, PyTorch, CuPy, JAX or pixvox")
 
 
-cdef object new_result(like, tuple shape, const cpp.Stream& stream):
-    """Return float32 room for a result beside `like`, from its framework's allocator if it can."""
+cdef object new_result(like, tuple shape, str dtype, const cpp.Stream& stream):
+    """Return room for a result beside `like`, from its framework's allocator if it can."""
     if is_from(like, "torch", "Tensor"):
-        return like.new_empty(shape, dtype=sys.modules["torch"].float32)
+        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
     if is_from(like, "cupy", "ndarray"):
         with like.device:
-            return sys.modules["cupy"].empty(shape, numpy.float32)
-    return allocate(shape, cpp.DType.f32, stream, "the result")
+            return sys.modules["cupy"].empty(shape, dtype)
+    return allocate(shape, parse_dtype(dtype), stream, "the result")
+
+
+cdef object scratch_allocator(like):
+    """PyTorch keeps what it frees, so its calls' scratch has to come from it too."""
+    if not is_from(like, "torch", "Tensor") or not like.is_cuda:
+        return None
+    return lambda size, stream: like.new_empty(size, dtype=sys.modules["torch"].uint8)
 
 
 cdef object in_type_of(like, result):

@@ -42,7 +42,7 @@ def set_allocator(allocator):
     """
     if allocator is not None and not callable(allocator):
         raise wrong_type("allocator", allocator, "a function or None")
-    cpp.use_allocator(allocator, call_allocator)
+    cpp.set_allocator(cpp.as_allocator(allocator, call_allocator))
 
 
 def free_temporary_memory():

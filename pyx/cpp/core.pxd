@@ -24,6 +24,7 @@ cdef extern from "pixvox/core/log.h" namespace "pixvox" nogil:
 cdef extern from "pixvox/core/dtype.h" namespace "pixvox" nogil:
     enum class DType:
         f16
+        bf16
         f32
         u8
 
@@ -98,6 +99,10 @@ cdef extern from "pixvox/core/storage.h" namespace "pixvox" nogil:
         Origin origin()
         Stream last_stream() except +translate
         void lend_to(const Stream&) except +translate
+
+    cppclass Allocator:
+        pass
+    void set_allocator(Allocator) except +translate
     void free_temporary_memory() except +translate
 
 cdef extern from "pixvox/core/release.h" namespace "pixvox" nogil:
@@ -142,18 +147,29 @@ cdef extern from "pixvox/core/array.h" namespace "pixvox" nogil:
         vector[int64_t] shape()
         int64_t bytes()
         cbool is_contiguous()
+        Array slice(int64_t, int64_t)
         cbool overlaps(const Array&)
     void clear(const Array&, const Stream&) except +translate
     Array contiguous_on(const Array&, const Stream&) except +translate
+    Array as_rows(const Array&, const Stream&) except +translate
     void copy(const Array&, const Array&, const Stream&) except +translate
     Array copy_to(const Array&, Device, const Stream&) except +translate
     void one_hot_rows(const Array&, int64_t, double, const Stream&) except +translate
     void scale(const Array&, double, const Stream&) except +translate
     void trim_and_cast(const Array&, const Array&, const Stream&) except +translate
 
+cdef extern from "pixvox/core/scratch.h" namespace "pixvox" nogil:
+    cppclass Scratch
+
+    cppclass ScratchCall:
+        ScratchCall(const Stream&, Allocator) except +translate
+        Scratch scratch()
+
 cdef extern from "cpp/python_bridge.h" namespace "pixvox::python":
     ctypedef shared_ptr[Storage] (*AllocatorCall)(void*, int64_t, const Stream&) noexcept nogil
-    void use_allocator(object, AllocatorCall) except +translate
+    ctypedef cbool (*CompilerCall)(void*, const string&, int, cbool, string&) noexcept nogil
+    Allocator as_allocator(object, AllocatorCall) except +translate
+    void use_compiler(object, CompilerCall) except +translate
 
 cdef extern from "cpp/dlpack_bridge.h":
     struct DLPackExchangeAPI

@@ -1,10 +1,13 @@
 # Declarations of include/pixvox/fields.
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libcpp cimport bool as cbool
-from libcpp.memory cimport shared_ptr
+from libcpp.map cimport map as cmap
+from libcpp.memory cimport shared_ptr, unique_ptr
+from libcpp.pair cimport pair
+from libcpp.string cimport string
 from libcpp.vector cimport vector
 
-from cpp.core cimport Array, Device, DType, Stream, translate
+from cpp.core cimport Array, Device, DType, Scratch, Stream, translate
 
 
 cdef extern from "pixvox/fields/encoding.h" namespace "pixvox::fields" nogil:
@@ -33,6 +36,33 @@ cdef extern from "pixvox/fields/encoding.h" namespace "pixvox::fields" nogil:
         GridHash hash
         Interpolation interpolation
         cbool stochastic_interpolation
+        cbool fixed_point_pos
+        cbool legacy_index
+        cbool exact_resolutions
+
+    struct GridLevel:
+        int64_t offset
+        uint32_t size
+        uint32_t resolution
+        float scale
+        cbool hashed
+        uint8_t n_axes
+
+    enum class FormulaOp:
+        pass
+
+    struct FormulaStep:
+        FormulaOp op
+        uint8_t out
+        uint8_t a
+        uint8_t b
+        float constant
+
+    const int most_formula_steps
+
+    cppclass Formula:
+        int n_steps
+        FormulaStep steps[1]
 
     struct Basis:
         BasisType type
@@ -40,13 +70,17 @@ cdef extern from "pixvox/fields/encoding.h" namespace "pixvox::fields" nogil:
         float scale
         float offset
 
-    cppclass Encoding
+    cppclass Encoding:
+        int width()
+        int padding_column()
+        vector[GridLevel] levels() except +translate
 
     cppclass CompositeChild:
         shared_ptr[Encoding] encoding
         int first_input
     shared_ptr[Encoding] make_grid(int, const GridOptions&) except +translate
     shared_ptr[Encoding] make_basis(int, const Basis&) except +translate
+    shared_ptr[Encoding] make_formula(int, int, const Formula&) except +translate
     shared_ptr[Encoding] make_composite(
         int, Reduction, const vector[CompositeChild]&
     ) except +translate
@@ -63,29 +97,75 @@ cdef extern from "pixvox/fields/module.h" namespace "pixvox::fields" nogil:
         int n_hidden_layers
         Activation activation
         Activation output_activation
+        cbool bias
 
-    cppclass Backward "pixvox::fields::Module::Backward":
+    enum class FusionMode:
+        pass
+
+    cppclass AtomicMode "std::atomic<pixvox::fields::FusionMode>":
+        FusionMode load()
+        void store(FusionMode)
+
+    struct KernelVariant:
+        cbool trains
+        cbool encodes
+        LossType loss
+        cbool wants_param_gradient
+        cbool wants_input_gradient
+
+    struct PlanTarget:
+        int shared_memory
+        int compute_capability
+        cbool is_compiled
+        cbool is_small_batch
+
+    cppclass Fusion:
+        AtomicMode mode
+        string kernel_source(const KernelVariant&, const PlanTarget&) except +translate
+        string device_function_source() except +translate
+
+    cppclass Inputs "pixvox::fields::Module::Inputs":
         Array inputs
         Array params
+        Array max_level
+        Array context
+
+    cppclass Gradients "pixvox::fields::Module::Gradients":
+        Array params
+        Array inputs
+        cbool deterministic
+
+    cppclass Backward "pixvox::fields::Module::Backward":
         LossType loss_type
         Array targets
-        Array param_gradient
-        Array input_gradient
+
+    cppclass SecondOrder "pixvox::fields::Module::SecondOrder":
+        Array direction
+        Array output_gradient
+        Array extra_gradient
+        Array output_slopes
 
     cppclass Module:
         Module(shared_ptr[Encoding]) except +translate
         Module(shared_ptr[Encoding], const MlpOptions&, int) except +translate
+        const Encoding& encoding()
         int n_inputs()
         int n_outputs()
         int64_t n_matrix_params()
+        int64_t n_network_params()
         int64_t n_params()
-        cbool accepts(DType, Device)
-        void initialize(uint64_t, const Array&, const Stream&) except +translate
-        void inference(const Array&, const Array&, const Array&, const Stream&) except +translate
-        int64_t backward_workspace_bytes(int64_t, DType, const Stream&) except +translate
-        void backward(const Backward&, const Array&, const Stream&) except +translate
+        vector[pair[int, int]] layer_sizes() except +translate
+        Fusion* fusion()
+        void initialize(uint64_t, uint64_t, float, const Array&, const Stream&) except +translate
+        int64_t context_bytes(int64_t, DType, Device)
+        void forward(const Inputs&, const Array&, Scratch) except +translate
+        void activations(const Inputs&, int, const Array&, Scratch) except +translate
+        void backward(const Inputs&, const Backward&, const Gradients&, Scratch) except +translate
+        void second_order(
+            const Inputs&, const SecondOrder&, const Gradients&, Scratch
+        ) except +translate
 
-cdef extern from "pixvox/fields/trainer.h" namespace "pixvox::fields" nogil:
+cdef extern from "pixvox/fields/optimizer.h" namespace "pixvox::fields" nogil:
     struct AdamOptions:
         float beta1
         float beta2
@@ -111,40 +191,85 @@ cdef extern from "pixvox/fields/trainer.h" namespace "pixvox::fields" nogil:
         uint32_t decay_interval
         uint32_t decay_end
 
+    struct ShampooOptions:
+        float beta3
+        float beta_shampoo
+        float identity
+        cbool cg_on_momentum
+        cbool frobenius_normalization
+
     cppclass OptimizerOptions:
         OptimizerType type
         float learning_rate
         AdamOptions update
+        ShampooOptions shampoo
         DecaySchedule schedule
         float blend
         uint32_t period
         int64_t n_params
         vector[OptimizerOptions] nested
 
+    cppclass Optimizer:
+        const Array& clock()
+        const cmap[string, Array]& state()
+        const vector[unique_ptr[Optimizer]]& children()
+    void set_learning_rate(const Array&, float, const Stream&) except +translate
+
+    cppclass AdamArrays:
+        Array clock
+        Array weights
+        Array gradient
+        Array first_moments
+        Array second_moments
+        Array step_counts
+    void adam_step(const AdamOptions&, int64_t, const AdamArrays&, const Stream&) except +translate
+
+cdef extern from "pixvox/fields/trainer.h" namespace "pixvox::fields" nogil:
     cppclass Params:
         Array master
         Array working
     uint32_t trainer_generator_seed(uint32_t) except +translate
 
+    enum class GradientMode:
+        pass
+
+    struct BatchOptions:
+        cbool targets_are_gradient
+        cbool use_inference_params
+        cbool deterministic
+        GradientMode gradient_mode
+
     cppclass Batch:
         Array inputs
         Array targets
         Array densities
+        Array max_level
+        Array input_gradient
+        BatchOptions options
+
+    cppclass TrainingLoss:
+        LossType type
+        shared_ptr[Formula] formula
+        float eikonal_weight
+        float perturbation_sigma
+        uint64_t noise_seed
+        uint64_t first_noise_draw
 
     cppclass Trainer:
         Trainer(
-            const Module&, const Params&, LossType, const OptimizerOptions&, const Stream&
+            const Module&, const Params&, const TrainingLoss&, const OptimizerOptions&,
+            const Stream&
         ) except +translate
         void adopt_model(const Stream&) except +translate
         void forward(const Batch&, const Stream&) except +translate
         void backward(const Batch&, const Stream&) except +translate
         void optimizer_step(const Stream&) except +translate
         void step(const Batch&, const Stream&) except +translate
-        void set_learning_rate(float, const Stream&) except +translate
-        float read_learning_rate(const Stream&) except +translate
-        uint32_t read_steps(const Stream&) except +translate
-        float read_loss(const Stream&) except +translate
+        void configure(const TrainingLoss&, const OptimizerOptions&) except +translate
+        const Optimizer& optimizer()
+        const Params& trained()
         const Array& gradient()
+        const Array& loss()
 
 cdef extern from "pixvox/fields/image.h" namespace "pixvox::fields" nogil:
     void sample_image(

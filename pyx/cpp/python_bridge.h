@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "pixvox/core/error.h"
+#include "pixvox/core/kernel.h"
 #include "pixvox/core/storage.h"
 
 namespace pixvox::python {
@@ -43,12 +44,23 @@ inline std::shared_ptr<void> hold(PyObject* object) {
 // `call` sets a Python exception and returns null if the allocator fails.
 using AllocatorCall = std::shared_ptr<Storage> (*)(void* allocator, int64_t, const Stream&);
 
-inline void use_allocator(PyObject* allocator, AllocatorCall call) {
-  if (allocator == Py_None) return set_allocator({});
-  set_allocator([held = hold(allocator), call](int64_t bytes, const Stream& stream) {
+inline Allocator as_allocator(PyObject* allocator, AllocatorCall call) {
+  if (allocator == Py_None) return {};
+  return [held = hold(allocator), call](int64_t bytes, const Stream& stream) {
     auto storage = call(held.get(), bytes, stream);
     if (!storage) fail(ErrorKind::out_of_memory, "the allocator failed");
     return storage;
+  };
+}
+
+// `call` sets a Python exception and returns false if the compiler raises one.
+using CompilerCall = bool (*)(void* compiler, const std::string&, int, bool, std::string& code);
+
+inline void use_compiler(PyObject* compiler, CompilerCall call) {
+  set_compiler([held = hold(compiler), call](const std::string& source, int capability, bool is_requested) {
+    std::string code;
+    if (!call(held.get(), source, capability, is_requested, code)) fail(ErrorKind::device, "the compiler failed");
+    return code;
   });
 }
 

@@ -1,5 +1,5 @@
 cimport cython
-from libcpp.memory cimport shared_ptr
+from libcpp.memory cimport make_shared, shared_ptr
 from libcpp.vector cimport vector
 
 from cpp cimport fields
@@ -11,15 +11,28 @@ cdef Encoding wrap_encoding(shared_ptr[fields.Encoding] native):
     return encoding
 
 
+cdef shared_ptr[fields.Formula] make_formula(list steps) except *:
+    if len(steps) > fields.most_formula_steps:
+        raise ConfigError(
+            f"the formula takes {len(steps)} steps; expected at most {fields.most_formula_steps}"
+        )
+    cdef shared_ptr[fields.Formula] formula = make_shared[fields.Formula]()
+    formula.get().n_steps = len(steps)
+    cdef int index
+    for index, step in enumerate(steps):
+        formula.get().steps[index] = step
+    return formula
+
+
 @cython.final
 cdef class Encoding:
-    """The structure of an encoding, for a `Module`. Options are trusted."""
+    """The structure of an encoding, for a `Model`. Options are trusted."""
 
     cdef shared_ptr[fields.Encoding] native
 
     def __cinit__(self, key=None):
         if key is not from_native:
-            raise ArgumentTypeError("make an Encoding with grid, basis or composite")
+            raise ArgumentTypeError("make an Encoding with grid, basis, formula or composite")
 
     @staticmethod
     def grid(int n_inputs, dict options not None):
@@ -28,6 +41,10 @@ cdef class Encoding:
     @staticmethod
     def basis(int n_inputs, dict options not None):
         return wrap_encoding(fields.make_basis(n_inputs, options))
+
+    @staticmethod
+    def formula(int n_inputs, int width, list steps not None):
+        return wrap_encoding(fields.make_formula(n_inputs, width, make_formula(steps).get()[0]))
 
     @staticmethod
     def composite(int n_inputs, int reduction, list children not None):

@@ -1,100 +1,173 @@
 cimport cython
-from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
-from libcpp.memory cimport unique_ptr
 
-from cpp cimport core as cpp
-from cpp cimport fields
+import copy
+
+
+cdef tuple placement(Array array):
+    return array.device, array.address, array.shape, array.strides, array.dtype
+
+
+@cython.final
+cdef class Context:
+    """What `Module.forward` hands to the backward passes. It may be used any number of times."""
+
+    cdef Module module
+    # Holding these keeps their addresses from going to other arrays.
+    cdef Array inputs, params
+    cdef object max_level, features
+
+    def __cinit__(self, key=None):
+        if key is not from_native:
+            raise ArgumentTypeError("a Context comes from Module.forward")
 
 
 @cython.final
 cdef class Module:
-    """An encoding, alone or in front of a network, without parameters. Options are trusted."""
+    """A model that owns no parameters, as in tiny-cuda-nn's C++ API.
 
-    cdef unique_ptr[fields.Module] native
+    Make one with `create_encoding`, `create_network` or `create_network_with_input_encoding`.
+    Each call runs where its `params` are. Outputs are padded, and results come back in the array
+    type of `inputs`. Gradients are true ones, with no loss scale.
 
-    def __cinit__(self, Encoding encoding not None, dict network=None, int n_output_dims=0):
-        if network is None:
-            self.native.reset(new fields.Module(encoding.native))
-        else:
-            self.native.reset(new fields.Module(encoding.native, network, n_output_dims))
+    Attributes:
+        max_level: None, or the fraction of a grid's levels in use: a float32 array beside the
+            parameters, with one value or one for each sample.
+        deterministic: Whether gradients repeat bit for bit.
+    """
+
+    cdef readonly Model _model
+    cdef dict _hyperparams
+    cdef readonly str param_precision
+    cdef public object max_level
+    cdef public bint deterministic
+
+    def __cinit__(self, Model model not None, dict hyperparams not None, str precision not None):
+        self._model = model
+        self._hyperparams = hyperparams
+        self.param_precision = precision
+        model.jit_fusion = False
+
+    @property
+    def n_input_dims(self):
+        return self._model.n_input_dims
 
     @property
     def n_output_dims(self):
-        return self.native.get().n_outputs()
+        """With padding."""
+        return self._model.n_output_dims
 
     @property
     def n_params(self):
-        return self.native.get().n_params()
+        return self._model.n_params
 
     @property
-    def n_matrix_params(self):
-        return self.native.get().n_matrix_params()
+    def output_precision(self):
+        return self.param_precision
 
-    def initial_params(self, uint64_t seed, device):
-        cdef cpp.Stream stream = current_stream_on(parse_device(device))
-        cdef Array params = allocate([self.n_params], cpp.DType.f32, stream, "the parameters")
-        with nogil:
-            self.native.get().initialize(seed, params.native, stream)
-        return params
+    @property
+    def hyperparams(self):
+        """The resolved configuration, from which the same model can be made again."""
+        return copy.deepcopy(self._hyperparams)
 
-    cdef void require_params(self, Array params) except *:
-        require_shape(params, "params", (self.n_params,))
-        if not self.native.get().accepts(params.native.view.dtype, params.native.device()):
-            raise ArgumentTypeError(f"params is {params.dtype}, which {params.device} cannot use")
-        if not params.native.is_contiguous() or <uintptr_t>params.native.view.data % 16:
-            raise ArgumentError("params is a view; expected contiguous memory aligned to 16 bytes")
+    @property
+    def name(self):
+        return self._hyperparams["otype"]
 
-    cdef Array inputs_argument(self, inputs, Array params):
-        self.require_params(params)
-        shape = ("n", self.native.get().n_inputs())
-        return input_argument(inputs, "inputs", shape, params.native.device())
+    @property
+    def layer_sizes(self):
+        """The rows and columns of each matrix."""
+        return self._model.layer_sizes
 
-    def inference(self, inputs, Array params not None, out=None):
-        cdef cpp.Device device = params.native.device()
-        cdef Array x = self.inputs_argument(inputs, params), y
-        cdef cpp.Stream stream
-        shape = (x.native.view.shape[0], self.n_output_dims)
-        if out is None:
-            stream = stream_for(device, (x,))
-            result = new_result(inputs, shape, stream)
-            y = import_array(result, "the result")
-        else:
-            y = output_argument(out, "out", shape, device, (x, params))
-            stream = stream_for(device, (x, y))
-        with nogil:
-            self.native.get().inference(
-                cpp.contiguous_on(x.native, stream), params.native, y.native, stream
-            )
-        return in_type_of(inputs, result) if out is None else out
+    @property
+    def level_sizes(self):
+        """The number of entries in each level of the grids."""
+        return [level["size"] for level in self._model.levels]
 
-    def backward(self, inputs, Array params not None, output_gradient):
-        """Return the gradients of the parameters and of the inputs, in the type of `inputs`."""
-        cdef cpp.Device device = params.native.device()
-        cdef Array x = self.inputs_argument(inputs, params)
-        cdef int64_t rows = x.native.view.shape[0]
-        cdef Array dy = input_argument(
-            output_gradient, "output_gradient", (rows, self.n_output_dims), device
+    @property
+    def level_offsets(self):
+        """The number of entries before each level, within its own grid."""
+        return [level["offset"] for level in self._model.levels]
+
+    @property
+    def jit_fusion(self):
+        """Whether to compile encoding and network into one kernel; None picks the faster path."""
+        return self._model.jit_fusion
+
+    @jit_fusion.setter
+    def jit_fusion(self, wanted):
+        self._model.jit_fusion = wanted
+
+    def initialize_params(self, seed=1337, *, scale=1.0, device="cpu"):
+        """Return tiny-cuda-nn's initial parameters for `seed`, as float32."""
+        if not 0 <= operator.index(seed) < 2**64:
+            raise ArgumentError(f"seed is {seed}; expected 0 to 2**64 - 1")
+        if not abs(scale) < 2.0**127:
+            raise ArgumentError(f"scale is {scale}; expected a finite number")
+        return self._model.initial_params(seed, device, scale)
+
+    cdef Array params_argument(self, params):
+        cdef Array array = import_array(params, "params")
+        require_dtype(array, "params", parse_dtype(self.param_precision))
+        return array
+
+    def inference(self, inputs, params, *, out=None):
+        """Return the outputs, ``(..., n_output_dims)``, for inputs ``(..., n_input_dims)``."""
+        return self._model.forward(
+            inputs, self.params_argument(params), True if out is None else out,
+            self.param_precision, self.max_level,
+        )[0]
+
+    def forward(self, inputs, params):
+        """Return a `Context` and the outputs."""
+        cdef Context context = Context.__new__(Context, from_native)
+        context.module = self
+        context.inputs = import_array(inputs, "inputs")
+        context.params = self.params_argument(params)
+        context.max_level = self.max_level
+        outputs, context.features = self._model.forward(
+            inputs, context.params, True, self.param_precision, self.max_level, True
         )
-        cdef cpp.Stream stream = stream_for(device, (x, dy))
-        of_params = new_result(inputs, params.shape, stream)
-        of_inputs = new_result(inputs, x.shape, stream)
+        return context, outputs
 
-        cdef fields.Backward work
-        work.params = params.native
-        work.loss_type = fields.LossType.external
-        work.param_gradient = import_array(of_params, "the result").native
-        work.input_gradient = import_array(of_inputs, "the result").native
-        cdef Array workspace = allocate(
-            [self.native.get().backward_workspace_bytes(rows, params.native.view.dtype, stream)],
-            cpp.DType.u8, stream, "a batch's features",
+    cdef Context checked(self, context, inputs, params):
+        if not isinstance(context, Context):
+            raise wrong_type("context", context, "a Context from forward")
+        cdef Context kept = context
+        if kept.module is not self:
+            raise ArgumentError("context comes from another module")
+        if placement(import_array(inputs, "inputs")) != placement(kept.inputs):
+            raise ArgumentError("context comes from another batch; pass the inputs of its forward")
+        if placement(self.params_argument(params)) != placement(kept.params):
+            raise ArgumentError("context comes from other params; pass those of its forward")
+        return kept
+
+    def backward(
+        self, context, inputs, params, output_gradient, *, bint of_params=True, bint of_inputs=True
+    ):
+        """Return the gradients of the parameters, in float32, and of the inputs; None if unasked."""
+        cdef Context kept = self.checked(context, inputs, params)
+        return self._model.backward(
+            inputs, params, output_gradient, of_params, of_inputs, kept.max_level, kept.features,
+            self.deterministic,
         )
-        with nogil:
-            work.inputs = cpp.contiguous_on(x.native, stream)
-            work.targets = cpp.contiguous_on(dy.native, stream)
-            cpp.clear(work.param_gradient, stream)
-            self.native.get().backward(work, workspace.native, stream)
-        return in_type_of(inputs, of_params), in_type_of(inputs, of_inputs)
 
+    def backward_backward_input(
+        self, context, inputs, params, output_gradient, direction, *,
+        bint of_output_gradient=True, bint of_params=True, bint of_inputs=True,
+    ):
+        """Differentiate `backward`'s gradient of the inputs, given its own gradient `direction`.
 
-def trainer_generator_seed(uint32_t seed):
-    return fields.trainer_generator_seed(seed)
+        Return the gradients of `output_gradient`, the parameters and the inputs; None if unasked.
+        """
+        cdef Context kept = self.checked(context, inputs, params)
+        return self._model.second_order(
+            inputs, params, output_gradient, direction, None, of_output_gradient, of_params,
+            of_inputs, kept.max_level, self.deterministic,
+        )
+
+    def activations(self, inputs, params, int layer):
+        """Return a layer's values in float32. Layer 0 is the encoded input."""
+        return self._model.activations(inputs, self.params_argument(params), layer, self.max_level)
+
+    def __repr__(self):
+        return f"Module({self.n_input_dims}, {self.n_output_dims}, {self._hyperparams})"

@@ -1,4 +1,5 @@
 cimport cython
+from libc.stdint cimport uint32_t
 from libcpp.memory cimport unique_ptr
 
 from cpp cimport core as cpp
@@ -10,17 +11,16 @@ cdef enum Pass:
     STEP
 
 
-cdef void fill_options(fields.OptimizerOptions& out, dict options) except *:
-    out.type = options["type"]
-    out.learning_rate = options["learning_rate"]
-    out.update = options["update"]
-    out.schedule = options["schedule"]
-    out.blend = options["blend"]
-    out.period = options["period"]
-    out.n_params = options["n_params"]
-    out.nested.resize(len(options["nested"]))
-    for index, nested in enumerate(options["nested"]):
-        fill_options(out.nested[index], nested)
+cdef fields.TrainingLoss training_loss(dict options) except *:
+    cdef fields.TrainingLoss loss
+    loss.type = options["type"]
+    if options["formula"] is not None:
+        loss.formula = make_formula(options["formula"])
+    loss.eikonal_weight = options["eikonal_weight"]
+    loss.perturbation_sigma = options["perturbation_sigma"]
+    loss.noise_seed = options["noise_seed"]
+    loss.first_noise_draw = options["first_noise_draw"]
+    return loss
 
 
 @cython.final
@@ -28,30 +28,29 @@ cdef class Trainer:
     """Holds the gradient, the optimizer and the recorded steps. Options are trusted."""
 
     cdef unique_ptr[fields.Trainer] native
-    cdef Module module
+    cdef Model model
     cdef cpp.Device device
     cdef cpp.Stream batch_stream
     cdef object __weakref__
 
     def __cinit__(
-        self, Module module not None, Array weights not None, Array working_weights not None,
-        int loss, dict optimizer not None,
+        self, Model model not None, Array weights not None, Array working_weights not None,
+        dict loss not None, dict optimizer not None,
     ):
-        self.module = module
+        self.model = model
         self.device = weights.native.device()
-        module.require_params(working_weights)
-        input_argument(weights, "weights", working_weights.shape, working_weights.native.device())
+        float_argument(weights, "weights", (model.n_params,))
+        real_argument(working_weights, "working_weights", weights.shape, self.device)
         cdef fields.OptimizerOptions options
         fill_options(options, optimizer)
-        cdef fields.Params model
-        model.master = weights.native
-        model.working = working_weights.native
+        cdef fields.TrainingLoss objective = training_loss(loss)
+        cdef fields.Params params
+        params.master = weights.native
+        params.working = working_weights.native
         cdef cpp.Stream stream = current_stream_on(self.device)
         with nogil:
             self.native.reset(
-                new fields.Trainer(
-                    module.native.get()[0], model, <fields.LossType>loss, options, stream
-                )
+                new fields.Trainer(model.native.get()[0], params, objective, options, stream)
             )
 
     cdef cpp.Stream stream_without_batch(self) except *:
@@ -65,29 +64,47 @@ cdef class Trainer:
         with nogil:
             self.native.get().adopt_model(stream)
 
+    def configure(self, dict loss not None, dict optimizer not None):
+        cdef fields.OptimizerOptions options
+        fill_options(options, optimizer)
+        cdef fields.TrainingLoss objective = training_loss(loss)
+        with nogil:
+            self.native.get().configure(objective, options)
+
     cdef Array batch_argument(self, source, str name, tuple shape):
         cdef Array array = float_argument(source, name, shape)
         if array.native.device().is_gpu():
             require_device(array, name, self.device)
         return array
 
-    cdef void run(self, Pass which, inputs, targets, pdf) except *:
-        cdef fields.Module* module = self.module.native.get()
-        cdef Array x = self.batch_argument(inputs, "inputs", ("n", module.n_inputs()))
+    def run(self, Pass which, inputs, targets, pdf, max_level, input_gradient, dict options):
+        cdef fields.Batch batch
+        batch.options = options
+        cdef Array x = self.batch_argument(inputs, "inputs", ("...", self.model.n_input_dims))
+        leading = x.shape[:-1]
         cdef Array y = self.batch_argument(
-            targets, "targets", (x.native.view.shape[0], module.n_outputs())
+            targets, "output_gradient" if batch.options.targets_are_gradient else "targets",
+            (*leading, self.model.n_output_dims),
         )
         cdef Array densities = None if pdf is None else self.batch_argument(pdf, "pdf", y.shape)
-        cdef cpp.Stream stream = stream_for(
-            self.device, (x, y) if pdf is None else (x, y, densities)
-        )
+        given = (x, y) if pdf is None else (x, y, densities)
+        cdef cpp.Stream stream = stream_for(self.device, given)
+        if max_level is not None:
+            batch.max_level = level_limit_argument(max_level, leading, self.device).native
+        if input_gradient is not None:
+            batch.input_gradient = output_argument(
+                input_gradient, "input_gradient", x.shape, self.device, given
+            ).native
         self.batch_stream = stream
-        cdef fields.Batch batch
+        cdef bint has_max_level = max_level is not None
         with nogil:
-            batch.inputs = cpp.contiguous_on(x.native, stream)
-            batch.targets = cpp.contiguous_on(y.native, stream)
+            batch.inputs = cpp.as_rows(x.native, stream)
+            batch.targets = cpp.as_rows(y.native, stream)
+            batch.input_gradient = cpp.as_rows(batch.input_gradient, stream)
             if densities is not None:
-                batch.densities = cpp.contiguous_on(densities.native, stream)
+                batch.densities = cpp.as_rows(densities.native, stream)
+            if has_max_level:
+                batch.max_level = cpp.contiguous_on(batch.max_level, stream)
             if which == FORWARD:
                 self.native.get().forward(batch, stream)
             elif which == BACKWARD:
@@ -95,44 +112,45 @@ cdef class Trainer:
             else:
                 self.native.get().step(batch, stream)
 
-    def forward(self, inputs, targets, pdf):
-        self.run(FORWARD, inputs, targets, pdf)
-
-    def backward(self, inputs, targets, pdf):
-        self.run(BACKWARD, inputs, targets, pdf)
-
-    def step(self, inputs, targets, pdf):
-        self.run(STEP, inputs, targets, pdf)
-
     def optimizer_step(self):
         cdef cpp.Stream stream = self.stream_without_batch()
         with nogil:
             self.native.get().optimizer_step(stream)
 
-    def set_learning_rate(self, float learning_rate):
+    def set_learning_rate(self, Array clock not None, float learning_rate):
         cdef cpp.Stream stream = self.stream_without_batch()
         with nogil:
-            self.native.get().set_learning_rate(learning_rate, stream)
+            fields.set_learning_rate(clock.native, learning_rate, stream)
 
-    def read_learning_rate(self):
+    def read(self, Array array not None):
+        """Return a copy on the host, as NumPy's."""
         cdef cpp.Stream stream = self.stream_without_batch()
+        cdef cpp.Device host
+        cdef cpp.Array result
         with nogil:
-            rate = self.native.get().read_learning_rate(stream)
-        return rate
+            result = cpp.copy_to(array.native, host, stream)
+        return wrap_array(result).numpy()
 
-    def read_steps(self):
-        cdef cpp.Stream stream = self.stream_without_batch()
-        with nogil:
-            steps = self.native.get().read_steps(stream)
-        return steps
+    @property
+    def optimizer_arrays(self):
+        return optimizer_arrays(self.native.get().optimizer())
 
-    def read_loss(self):
-        cdef cpp.Stream stream = self.stream_without_batch()
-        cdef float loss
-        with nogil:
-            loss = self.native.get().read_loss(stream)
-        return loss
+    @property
+    def trained_weights(self):
+        """In float32, and as they are computed with."""
+        return (
+            wrap_array(self.native.get().trained().master),
+            wrap_array(self.native.get().trained().working),
+        )
 
     @property
     def gradient(self):
         return wrap_array(self.native.get().gradient())
+
+    @property
+    def loss(self):
+        return wrap_array(self.native.get().loss())
+
+
+def trainer_generator_seed(uint32_t seed):
+    return fields.trainer_generator_seed(seed)

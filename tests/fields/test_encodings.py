@@ -7,6 +7,7 @@ import pytest
 
 import oracle
 import oracle_encodings
+from encoding_cases import every_case
 from pixvox import ConfigError
 from pixvox.fields import (
     MLP,
@@ -22,7 +23,7 @@ from pixvox.fields import (
     TiledGrid,
     TriangleWave,
 )
-from pixvox.fields._native import encoding_module, field_module
+from pixvox.fields._native import build_model
 from support import (
     SMALL_GRID,
     assert_close,
@@ -32,54 +33,6 @@ from support import (
     random_case,
     run_encoding,
 )
-
-# It has an odd number of columns and of parameters, so whatever follows it is misaligned.
-ODD_GRID = TiledGrid(n_levels=3, n_features_per_level=1, base_resolution=3)
-WIDE_GRID = HashGrid(n_levels=2, n_features_per_level=4, log2_hashmap_size=6, base_resolution=3)
-PRODUCT = Composite(
-    nested=[Part(WIDE_GRID, 2), Part(OneBlob(n_bins=8), 1), Part(Identity(offset=0.5), 5, 0)],
-    reduction="Product",
-)
-CASES = {
-    "identity": (5, Identity(scale=-2, offset=0.25)),
-    "frequency": (3, Frequency(n_frequencies=7)),
-    "triangle": (2, TriangleWave(n_frequencies=5)),
-    "two bins": (2, OneBlob(n_bins=2)),
-    "many bins": (3, OneBlob(n_bins=64)),
-    "harmonics 3": (3, SphericalHarmonics(degree=3)),
-    "harmonics 8": (3, SphericalHarmonics(degree=8)),
-    "misaligned": (
-        8,
-        Composite(
-            nested=[
-                Part(Identity(), 1),
-                Part(ODD_GRID, 2),
-                Part(Identity(), 1),
-                Part(WIDE_GRID),
-                Part(Empty(), 1),
-            ]
-        ),
-    ),
-    "padded harmonics": (
-        5,
-        Composite(nested=[Part(SphericalHarmonics(degree=3), 3), Part(WIDE_GRID, 2)]),
-    ),
-    "overlap and gap": (
-        6,
-        Composite(
-            nested=[
-                Part(SMALL_GRID, 3, 2),
-                Part(OneBlob(), 0),
-                Part(Frequency(n_frequencies=2), 2, 1),
-            ]
-        ),
-    ),
-    "sum": (5, Composite(nested=[Part(ODD_GRID, 2), Part(Identity(), 3)], reduction="Sum")),
-    "product": (5, PRODUCT),
-    "nested": (7, Composite(nested=[Part(Identity(), 1), Part(PRODUCT), Part(Identity(), 1)])),
-}
-every_case = pytest.mark.parametrize(("n_dims", "encoding"), CASES.values(), ids=CASES)
-
 
 @every_case
 @pytest.mark.parametrize("n", [0, 301])
@@ -95,9 +48,24 @@ def test_alone_it_matches_the_oracle(backend, rng, n_dims, encoding, n):
 
 
 @every_case
-def test_in_front_of_a_network_it_matches_the_oracle(device, rng, n_dims, encoding):
-    case = lively_field(device, rng, n_dims, 2, encoding, MLP(n_neurons=16, n_hidden_layers=1))
+def test_in_front_of_a_network_it_matches_the_oracle(path, rng, n_dims, encoding):
+    device, compiles = path
+    network = MLP(n_neurons=16, n_hidden_layers=1, activation="Tanh")
+    case = lively_field(device, rng, n_dims, 2, encoding, network, jit_fusion=compiles)
     check_field_against_oracle(device, rng, *case, n=17_001)
+
+
+@pytest.mark.parametrize("n_bins", [1, 2, 4, 32])
+def test_a_blob_wraps_once_around_the_unit_interval(backend, rng, n_bins):
+    encoding = OneBlob(n_bins=n_bins)
+    x = rng.uniform(-2.5, 3.5, (500, 1)).astype(np.float32)
+    params, g = random_case(rng, encoding, x)
+
+    got = run_encoding(backend, encoding, x, params, g)
+
+    want = oracle.differentiate(functools.partial(oracle_encodings.encode, encoding), x, params, g)
+    assert_close(got[0], want[0], 2e-5 if backend[1] == np.float32 else 1e-3)
+    assert_close(got[2], want[2], 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +78,7 @@ def test_in_front_of_a_network_it_matches_the_oracle(device, rng, n_dims, encodi
     ],
 )
 def test_known_values(device, encoding, x, want):
-    y = encoding_module(len(x), encoding).inference(on(device, [x]), on(device, []))
+    y = build_model(len(x), encoding).forward(on(device, [x]), on(device, []))[0]
     np.testing.assert_allclose(y.numpy()[0], want, atol=1e-5)
 
 
@@ -134,4 +102,4 @@ def test_known_values(device, encoding, x, want):
 )
 def test_what_does_not_add_up_is_refused(n_dims, encoding, message):
     with pytest.raises(ConfigError, match=message):
-        field_module(n_dims, 1, encoding, MLP())
+        build_model(n_dims, encoding, MLP(), 1)

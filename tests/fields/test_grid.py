@@ -7,7 +7,7 @@ import oracle
 import oracle_encodings
 from pixvox import ConfigError
 from pixvox.fields import DenseGrid, HashGrid, TiledGrid
-from pixvox.fields._native import encoding_module
+from pixvox.fields._native import build_model
 from support import SMALL_GRID, assert_close, half_exact, random_case, run_encoding
 
 # Levels of every kind on the GPU: whole in shared memory, in parts there, and in global memory.
@@ -176,11 +176,11 @@ def test_wild_coordinates_spoil_only_their_own_rows(backend, rng, n, grid):
     ],
 )
 def test_parameter_counts(n_dims, grid, count):
-    assert encoding_module(n_dims, grid).n_params == count
+    assert build_model(n_dims, grid).n_params == count
 
 
 def test_initial_values_are_the_specified_ones(device):
-    params = encoding_module(3, SMALL_GRID).initial_params(1337, device).numpy()
+    params = build_model(3, SMALL_GRID).initial_params(1337, device).numpy()
     expected = np.float32([-7.04601262e-05, -3.40311526e-05, 3.8013266e-05])
     np.testing.assert_array_equal(params[:3], expected)
 
@@ -195,4 +195,4 @@ def test_initial_values_are_the_specified_ones(device):
 )
 def test_impossible_grids_are_refused(n_dims, grid, cause):
     with pytest.raises(ConfigError, match=cause):
-        encoding_module(n_dims, grid)
+        build_model(n_dims, grid)

@@ -2,37 +2,66 @@ import numpy as np
 import pytest
 
 import oracle
-from pixvox.fields import MLP, HashGrid, Identity
+from pixvox.fields import MLP, HashGrid, Identity, OneBlob
 from support import SMALL_GRID, assert_close, check_field_against_oracle, lively_field, on, poisoned
 
 
-@pytest.mark.parametrize("n_neurons", [16, 32, 64, 128])
-@pytest.mark.parametrize("n_hidden_layers", [1, 2, 5])
-@pytest.mark.parametrize(("n_inputs", "n_outputs"), [(3, 1), (32, 4), (70, 37)])
-def test_every_shape_matches_the_oracle(
-    device, rng, n_neurons, n_hidden_layers, n_inputs, n_outputs
-):
-    network = MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers)
-    encoding = Identity(scale=2, offset=-1)
-    case = lively_field(device, rng, n_inputs, n_outputs, encoding, network)
-    check_field_against_oracle(device, rng, *case, n=301)
-
-
-@pytest.mark.parametrize("n", [0, 1, 31, 33, 129, 257, 70_001])
-def test_any_batch_size_behind_a_grid(device, rng, n):
-    case = lively_field(device, rng, 3, 3, SMALL_GRID, MLP(n_neurons=64, n_hidden_layers=2))
+def check(path, rng, *model, n, **options):
+    device, compiles = path
+    case = lively_field(device, rng, *model, jit_fusion=compiles, **options)
     check_field_against_oracle(device, rng, *case, n=n)
 
 
+@pytest.mark.parametrize("n_neurons", [16, 32, 64, 128, 256])
+@pytest.mark.parametrize("n_hidden_layers", [1, 2, 5])
+@pytest.mark.parametrize(("n_inputs", "n_outputs"), [(3, 1), (32, 4), (70, 37)])
+def test_every_fused_shape_matches_the_oracle(path, rng, n_neurons, n_hidden_layers, n_inputs, n_outputs):
+    network = MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers)
+    check(path, rng, n_inputs, n_outputs, Identity(scale=2, offset=-1), network, n=301)
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize(
+    ("n_neurons", "n_hidden_layers", "activation", "n_outputs"),
+    [(48, 2, "ReLU", 3), (37, 3, "Tanh", 17), (1, 1, "SiLU", 1), (64, 0, "ReLU", 5), (32, 2, "ReLU", 2), (300, 3, "Softplus", 270)],
+)
+def test_any_width_depth_and_precision(device, rng, precision, bias, n_neurons, n_hidden_layers, activation, n_outputs):
+    network = MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers, activation=activation, bias=bias)
+    check((device, None), rng, 3, n_outputs, SMALL_GRID, network, n=1031, precision=precision)
+
+
+@pytest.mark.parametrize("n", [0, 1, 31, 33, 129, 257, 70_001])
+@pytest.mark.parametrize("n_neurons", [64, 40, 256])
+def test_any_batch_size_behind_a_grid(path, rng, n, n_neurons):
+    check(path, rng, 3, 3, SMALL_GRID, MLP(n_neurons=n_neurons, n_hidden_layers=1 + (n_neurons < 256)), n=n)
+
+
+@pytest.mark.parametrize("compiles", [False, None, True])
 @pytest.mark.parametrize(
     ("n_neurons", "n_hidden_layers", "n"),
-    [(16, 1, 70_001), (64, 4, 35_000), (128, 2, 35_000), (128, 9, 100)],
+    [(16, 1, 70_001), (32, 3, 70_001), (64, 4, 35_000), (64, 9, 33_000), (128, 2, 35_000), (128, 9, 100)],
 )
-def test_networks_that_fill_or_exceed_shared_memory(device, rng, n_neurons, n_hidden_layers, n):
+def test_networks_that_fill_or_exceed_shared_memory(device, rng, compiles, n_neurons, n_hidden_layers, n):
+    if device == "cpu" and compiles is not False:
+        pytest.skip("the CPU compiles nothing")
     network = MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers)
-    check_field_against_oracle(
-        device, rng, *lively_field(device, rng, 9, 2, Identity(), network), n=n
-    )
+    check((device, compiles), rng, 9, 2, Identity(), network, n=n)
+
+
+@pytest.mark.parametrize("n_neurons", [128, 200, 256])
+def test_a_batch_that_takes_several_runs_equals_its_parts(path, rng, n_neurons):
+    device, compiles = path
+    network = MLP(n_neurons=n_neurons, n_hidden_layers=4)
+    field, _ = lively_field(device, rng, 2, 3, OneBlob(), network, jit_fusion=compiles)
+    n = 9001 if device == "cpu" else 600_011
+    x, g = rng.random((n, 2), np.float32), rng.normal(size=(n, 3))
+
+    whole = field.backward(on(device, x), on(device, g))
+
+    parts = [field.backward(on(device, a), on(device, b)) for a, b in zip(np.array_split(x, 11), np.array_split(g, 11), strict=True)]
+    assert_close(whole.params, sum(part.params.numpy() for part in parts), 1e-3)
+    assert_close(whole.inputs, np.concatenate([part.inputs.numpy() for part in parts]), 1e-3)
 
 
 @pytest.mark.parametrize("n_features", [1, 4, 8])
@@ -44,20 +73,16 @@ def test_grids_of_any_width_feed_the_network(device, rng, n_features):
 
 @pytest.mark.parametrize("activation", oracle.ACTIVATIONS)
 @pytest.mark.parametrize("place", ["activation", "output_activation"])
-def test_every_activation(device, rng, activation, place):
+def test_every_activation(path, rng, activation, place):
     depth = 1 if activation == "Exponential" else 2
     network = MLP(n_neurons=32, n_hidden_layers=depth, **{place: activation})
-    check_field_against_oracle(
-        device, rng, *lively_field(device, rng, 5, 19, Identity(), network), n=300
-    )
+    check(path, rng, 5, 19, Identity(), network, n=300)
 
 
-@pytest.mark.parametrize(("n_neurons", "n_hidden_layers"), [(16, 3), (64, 2), (128, 1), (128, 5)])
-def test_smooth_networks_of_every_size(device, rng, n_neurons, n_hidden_layers):
+@pytest.mark.parametrize(("n_neurons", "n_hidden_layers"), [(16, 3), (64, 2), (128, 1), (128, 5), (256, 2)])
+def test_smooth_networks_of_every_size(path, rng, n_neurons, n_hidden_layers):
     network = MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers, activation="SiLU")
-    check_field_against_oracle(
-        device, rng, *lively_field(device, rng, 40, 3, Identity(), network), n=35_000
-    )
+    check(path, rng, 40, 3, Identity(), network, n=35_000)
 
 
 @pytest.mark.parametrize("activation", ["Softplus", "Squareplus", "Sigmoid", "Tanh", "SiLU"])
@@ -76,8 +101,9 @@ def test_activations_do_not_overflow(device, rng, activation):
 
 
 @pytest.mark.parametrize("magnitude", [1e-25, 1e-9, 1e9, 1e25])
-def test_gradients_of_any_magnitude_survive(device, rng, magnitude):
-    case = lively_field(device, rng, 2, 3, SMALL_GRID, MLP(n_neurons=64, n_hidden_layers=2))
+@pytest.mark.parametrize(("n_neurons", "n_hidden_layers"), [(64, 2), (48, 2), (128, 4)])
+def test_gradients_of_any_magnitude_survive(device, rng, magnitude, n_neurons, n_hidden_layers):
+    case = lively_field(device, rng, 2, 3, SMALL_GRID, MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers))
     check_field_against_oracle(device, rng, *case, n=17_000, magnitude=magnitude)
 
 

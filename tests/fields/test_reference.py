@@ -1,78 +1,63 @@
 """Against results recorded from tiny-cuda-nn 2.0, at the tolerances stated with them."""
 
 import hashlib
-import json
 
+import msgpack
 import numpy as np
 import pytest
 
+from pixvox import fields
 from pixvox.fields import Config, Field, Trainer
-from pixvox.fields._native import encoding_module, field_module
+from records import LOSS_CASES, MODULE_CASES, OPTIMIZER_CASES, assert_includes, assert_matches_record, load, with_pattern
 from support import assert_close, on
 
 
-def named(prefix, names):
-    return [f"{prefix}{name}" for name in names.split()]
-
-
-MODULE_CASES = [
-    *named("grid_", "defaults_3d dense_2d hash_2d hash_3d hash_4d nearest_2d outside_3d"),
-    *named("grid_", "rounding_3d smoothstep_3d tiled_3d"),
-    *named("", "identity frequency triangle_wave one_blob harmonics_4 harmonics_8 nrc"),
-    *named("composite_", "concatenation product sum"),
-    *named("joined_", "composite frequency grid_padded harmonics_padded image volume"),
-    *named("mlp_", "16 64 128 exponential_output leakyrelu sigmoid sine softplus squareplus tanh"),
-]
-LOSS_CASES = named(
-    "loss_", "crossentropy l1 l2 mape relativel1 relativel2 relativel2luminance smape variance"
-)
-
-
-def load(shared, name):
-    arrays = dict(np.load(shared / "reference" / "fields" / f"{name}.npz"))
-    return json.loads(str(arrays["case"])), arrays
-
-
-def trainer_for(case, device):
+def trainer_for(case, device, jit_fusion=None):
     config = Config.from_json(case["config"])
     dims = case["n_input_dims"], case["n_output_dims"]
-    field = Field(*dims, encoding=config.encoding, network=config.network, device=device)
+    field = Field(*dims, encoding=config.encoding, network=config.network, device=device, jit_fusion=jit_fusion)
     return Trainer(field, loss=config.loss, optimizer=config.optimizer)
 
 
+def module_for(case, precision):
+    n_inputs, n_outputs, encoding, network = map(case.get, ["n_input_dims", "n_output_dims", "encoding", "network"])
+    if network is None:
+        return fields.create_encoding(n_inputs, encoding, precision)
+    if encoding is None:
+        return fields.create_network(n_inputs, n_outputs, network, precision)
+    return fields.create_network_with_input_encoding(n_inputs, n_outputs, encoding, network, precision)
+
+
 @pytest.mark.parametrize("name", MODULE_CASES)
-def test_modules(shared, device, name):
+def test_modules(shared, path, name):
+    device, compiles = path
     case, recorded = load(shared, name)
-    config = Config.from_json(
-        {"encoding": case["encoding"] or {"otype": "Identity"}, "network": case["network"] or {}}
-    )
-    if case["network"] is None:
-        module = encoding_module(case["n_input_dims"], config.encoding)
-    else:
-        dims = case["n_input_dims"], case["n_output_dims"]
-        module = field_module(*dims, config.encoding, config.network)
-    assert (module.n_params, module.n_matrix_params) == (case["n_params"], case["n_matrix_params"])
-    params = module.initial_params(case["seed"], device).numpy()
+    module = module_for(case, case["dtype"])
+    module.jit_fusion = compiles
+    assert module.n_params == case["n_params"]
+    assert sum(rows * columns for rows, columns in module.layer_sizes) == case["n_matrix_params"]
+    assert_includes(module.hyperparams, case["hyperparams"])
+    params = module.initialize_params(case["seed"], device=device).numpy()
     assert hashlib.sha256(params).hexdigest() == case["init_sha256"]
-    index = np.arange(module.n_params - module.n_matrix_params)
-    params[module.n_matrix_params :] = (7919 * index % 2039 - 1019) / 2048
-    params = on(device, params, np.float32 if device == "cpu" else case["dtype"])
+    params = on(device, with_pattern(params, case), case["dtype"])
+    x, used = on(device, recorded["x"]), recorded["g"].shape[1]
+    g = on(device, np.pad(recorded["g"], ((0, 0), (0, module.n_output_dims - used))))
 
-    y = module.inference(on(device, recorded["x"]), params)
-    dparams, dx = module.backward(on(device, recorded["x"]), params, on(device, recorded["g"]))
+    context, y = module.forward(x, params)
+    dparams, dx = module.backward(context, x, params, g)
 
-    want_dparams = np.zeros(module.n_params)
-    want_dparams[recorded.get("dparams_index", slice(None))] = recorded.get("dparams", 0)
-    tolerance = 1e-3 if case["dtype"] == "float32" else 2e-2
-    assert_close(y, recorded["y"], tolerance)
-    assert_close(dx, recorded["dx"], tolerance)
-    assert_close(dparams, want_dparams, tolerance)
+    got = {"y": y.numpy()[:, :used], "dx": dx, "dparams": dparams}
+    if "v" in recorded:
+        second = module.backward_backward_input(context, x, params, g, on(device, recorded["v"]))
+        got |= dict(zip(["second_dg", "second_dparams", "second_dx"], second, strict=True))
+    assert_matches_record(got, recorded, case)
 
 
 @pytest.mark.parametrize("name", LOSS_CASES)
-def test_losses(shared, device, name):
+def test_losses(shared, path, name):
+    device, _ = path
     case, recorded = load(shared, name)
-    trainer = trainer_for(case, device)
+    trainer = trainer_for(case, *path)
     np.testing.assert_array_equal(trainer.field.get_params().numpy(), recorded["init"])
     trainer.field.set_params(recorded["params"])
 
@@ -83,19 +68,20 @@ def test_losses(shared, device, name):
     assert_close(trainer.field(on(device, recorded["x"])), recorded["y"], 2e-2)
 
 
-@pytest.mark.parametrize(
-    "name",
-    named("optimizer_", "adam adam_options batched ema exponential_decay lookahead novograd sgd"),
-)
-def test_optimizers(shared, device, name):
-    case, recorded = load(shared, name)
-    trainer = trainer_for(case, device)
+def take_steps(trainer, steps):
     i = np.arange(trainer.field.n_params)
-
-    for k in range(case["steps"]):
+    for k in steps:
         stored = np.where((i + k) % 3 == 0, 0, ((31 * i + 17 * k + i * k) % 41 - 20) / 16)
         trainer.set_gradient((stored / 128).astype(np.float32))
         trainer.optimizer_step()
+
+
+@pytest.mark.parametrize("name", OPTIMIZER_CASES)
+def test_optimizers(shared, device, name):
+    case, recorded = load(shared, name)
+    trainer = trainer_for(case, device)
+
+    take_steps(trainer, range(case["steps"]))
 
     # tiny-cuda-nn's Novograd never updates a grid, and two of its wrappers keep state in f16.
     compared = slice(512 if name == "optimizer_novograd" else None)
@@ -104,5 +90,38 @@ def test_optimizers(shared, device, name):
     want = recorded["inference" if tolerance > 1e-3 else "master"]
     moved = trainer.field.get_params().numpy() - recorded["init"]
     assert_close(moved[compared], (want - recorded["init"])[compared], tolerance)
-    working = trainer.field._working_weights.numpy()
+    working = trainer.field.working_params.numpy()
     assert_close(working[compared], recorded["inference"][compared], tolerance)
+
+
+def assert_same_state(ours, theirs):
+    for key, want in theirs.items():
+        if isinstance(want, dict):
+            assert_same_state(ours[key], want)
+        elif isinstance(want, bytes):
+            assert len(ours[key]) == len(want), key
+            if "averaged" not in key:
+                assert ours[key] == want, key
+        else:
+            assert ours[key] == pytest.approx(want), key
+
+
+@pytest.mark.parametrize("name", OPTIMIZER_CASES)
+def test_recorded_snapshots_load_save_and_carry_on(shared, device, name, tmp_path):
+    case, recorded = load(shared, name)
+    (tmp_path / "theirs").write_bytes(recorded["snapshot"].tobytes())
+    loaded, unbroken = trainer_for(case, device), trainer_for(case, device)
+
+    loaded.load_snapshot(tmp_path / "theirs")
+    loaded.save_snapshot(tmp_path / "ours")
+
+    np.testing.assert_array_equal(loaded.field.get_params().numpy(), recorded["inference"])
+    assert loaded.n_steps == case["steps"]
+    assert_same_state(*(msgpack.unpackb((tmp_path / n).read_bytes()) for n in ("ours", "theirs")))
+    # The others' snapshots lack the weights in training, or Novograd's running total.
+    if name not in ("optimizer_ema", "optimizer_lookahead", "optimizer_novograd"):
+        take_steps(unbroken, range(case["steps"]))
+        before = [trainer.field.get_params().numpy() for trainer in (loaded, unbroken)]
+        for trainer in (loaded, unbroken):
+            take_steps(trainer, range(case["steps"], case["steps"] + 8))
+        assert_close(loaded.field.get_params().numpy() - before[0], unbroken.field.get_params().numpy() - before[1], 1e-3)

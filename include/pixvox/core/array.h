@@ -17,6 +17,8 @@ struct Array {
 
   static Array empty(const Shape& shape, DType dtype, const Stream& stream,
                      const char* purpose = "an array");
+  // Without memory yet, and row-major.
+  static Array described(const Shape& shape, DType dtype, Device device, const char* purpose);
   static Array zeros(const Shape& shape, DType dtype, const Stream& stream,
                      const char* purpose = "an array");
 
@@ -36,6 +38,12 @@ struct Array {
     call.use(storage);
     return static_cast<T*>(view.data);
   }
+  // The same for an optional array.
+  template <class T = void>
+  T* use_if_given(Call& call) const {
+    return storage ? use<T>(call) : nullptr;
+  }
+  Reals use_reals(Call& call) const { return {use_if_given(call), view.dtype}; }
 };
 
 // In all of these, `stream` is on the GPU if any of the arrays is.
@@ -44,6 +52,8 @@ struct Array {
 void clear(const Array& array, const Stream& stream);
 // The array itself if it is contiguous and on the stream's device, else a copy that is.
 Array contiguous_on(const Array& array, const Stream& stream);
+// The same, with all axes but the last joined into one. An absent array stays so.
+Array as_rows(const Array& array, const Stream& stream);
 // `to` is contiguous, with the shape and dtype of `from`.
 void copy(const Array& from, const Array& to, const Stream& stream);
 Array copy_to(const Array& from, Device device, const Stream& stream);

@@ -1,16 +1,11 @@
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
 #include <type_traits>
 
 #include "pixvox/core/error.h"
-#include "pixvox/core/scalar.h"
+#include "pixvox/core/real.h"
 
 namespace pixvox {
-
-enum class DType { f16, bf16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64, boolean };
 
 struct DTypeInfo {
   const char* name;
@@ -43,13 +38,10 @@ void with_real_type(DType dtype, Visit&& visit) {
   }
 }
 
-// The type that arithmetic on T is done in.
-template <class T>
-using Arithmetic = std::conditional_t<std::is_same_v<T, double>, double, float>;
-
-template <class To, class From>
-PIXVOX_SHARED To convert(From value) {
-  return static_cast<To>(static_cast<Arithmetic<From>>(value));
+// The same for the three types that models compute in.
+template <class Visit>
+void with_model_type(DType dtype, Visit&& visit) {
+  dtype == DType::f16 ? visit(__half{}) : dtype == DType::bf16 ? visit(__nv_bfloat16{}) : visit(float{});
 }
 
 // Calls `visit` with std::integral_constant of the listed value that equals `value`.

@@ -1,7 +1,6 @@
-// The seam between the back ends. An operation is a struct of views and numbers; cpu/ and cuda/
-// each define `run` for it. `run` neither allocates device memory nor synchronises.
 #pragma once
 
+#include "pixvox/core/operation.h"
 #include "pixvox/core/stream.h"
 
 namespace pixvox {
@@ -12,16 +11,6 @@ struct Gpu {
   CUstream_st* stream;
   const GpuProperties& properties;
 };
-
-#define PIXVOX_OPERATION(Operation) \
-  void run(const Operation&, Cpu);  \
-  void run(const Operation&, Gpu)
-
-// An operation with a `scratch` member also says how many bytes that must point to.
-#define PIXVOX_OPERATION_WITH_SCRATCH(Operation) \
-  int64_t scratch_bytes(const Operation&, Cpu);  \
-  int64_t scratch_bytes(const Operation&, Gpu);  \
-  PIXVOX_OPERATION(Operation)
 
 // The stream's device must be current.
 template <class Visit>

@@ -1,8 +1,20 @@
 // Scalar helpers for the formulas that the CPU and the GPU share.
 #pragma once
 
+#ifdef __CUDACC_RTC__
+// NVRTC has no standard headers.
+namespace pixvox {
+using uint8_t = unsigned char;
+using uint16_t = unsigned short;
+using int32_t = int;
+using uint32_t = unsigned;
+using int64_t = long;
+using uint64_t = unsigned long;
+}  // namespace pixvox
+#else
 #include <cmath>
 #include <cstdint>
+#endif
 
 #ifdef __CUDACC__
 #define PIXVOX_SHARED __host__ __device__ __forceinline__
@@ -21,7 +33,16 @@
 #define PIXVOX_NO_UNROLL
 #endif
 
+// For loops whose length is a constant only in a kernel compiled for one configuration.
+#ifdef __CUDACC_RTC__
+#define PIXVOX_UNROLL_IF_FIXED PIXVOX_UNROLL
+#else
+#define PIXVOX_UNROLL_IF_FIXED PIXVOX_NO_UNROLL
+#endif
+
 namespace pixvox {
+
+inline constexpr float pi = 3.14159265f;
 
 PIXVOX_SHARED constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -86,7 +107,8 @@ PIXVOX_SHARED void sin_cos_pi(float x, float& sine, float& cosine) {
 #ifdef __CUDA_ARCH__
   sincospif(x, &sine, &cosine);
 #else
-  sincosf(3.14159265f * x, &sine, &cosine);
+  // Whole turns come off exactly, so large arguments are as accurate as small ones.
+  sincosf(pi * (x - 2 * rintf(x / 2)), &sine, &cosine);
 #endif
 }
 
@@ -100,6 +122,14 @@ PIXVOX_SHARED int32_t saturate_to_int(float x) {
 #endif
 }
 
+PIXVOX_SHARED uint32_t bits_of(float x) {
+#ifdef __CUDA_ARCH__
+  return __float_as_uint(x);
+#else
+  return __builtin_bit_cast(uint32_t, x);
+#endif
+}
+
 PIXVOX_SHARED float power_of_two(int32_t exponent) {
   const uint32_t bits = static_cast<uint32_t>(exponent + 127) << 23;
 #ifdef __CUDA_ARCH__
@@ -107,6 +137,11 @@ PIXVOX_SHARED float power_of_two(int32_t exponent) {
 #else
   return __builtin_bit_cast(float, bits);
 #endif
+}
+
+// The floor of the binary logarithm of a magnitude: -127 for zero, 128 if it is not finite.
+PIXVOX_SHARED int32_t exponent_of(float magnitude) {
+  return static_cast<int32_t>(bits_of(magnitude) >> 23 & 0xff) - 127;
 }
 
 // e^x - 1 for x <= 0, to about 2 ulp. Unlike expm1f it has no branches, so CPU loops vectorise.

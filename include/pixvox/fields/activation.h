@@ -22,9 +22,11 @@ PIXVOX_SHARED float relu(float x) { return x < 0 ? 0 : x; }
 
 PIXVOX_SHARED float sigmoid(float x) { return quick_divide(1, 1 + expf(-x)); }
 
+// Of Softplus and Squareplus.
+inline constexpr float sharpness = 10;
+
 // The value and the derivative at x.
 PIXVOX_SHARED Dual activate(Activation activation, float x) {
-  constexpr float sharpness = 10;
   switch (activation) {
     case Activation::relu: return {relu(x), x > 0 ? 1.f : 0.f};
     case Activation::leaky_relu: return x > 0 ? Dual(x, 1) : Dual(0.01f * x, 0.01f);
@@ -41,11 +43,29 @@ PIXVOX_SHARED Dual activate(Activation activation, float x) {
     }
     case Activation::sine: {
       float sine, cosine;
-      sin_cos_pi(0.318309886f * x, sine, cosine);
+      sin_cos_pi(1 / pi * x, sine, cosine);
       return {sine, cosine};
     }
     case Activation::silu: return {x * sigmoid(x), sigmoid(x) * (1 + x * (1 - sigmoid(x)))};
     default: return {x, 1};
+  }
+}
+
+// The second derivative at x.
+PIXVOX_SHARED float curvature(Activation activation, float x) {
+  const Dual y = activate(activation, x);
+  switch (activation) {
+    case Activation::exponential: return y.value;
+    case Activation::sigmoid: return y.slope * (1 - 2 * y.value);
+    case Activation::tanh: return -2 * y.value * y.slope;
+    case Activation::softplus: return sharpness * y.slope * sigmoid(-sharpness * x);
+    case Activation::squareplus: {
+      const float square = sharpness * sharpness * x * x + 4;
+      return 2 * sharpness / (square * sqrtf(square));
+    }
+    case Activation::sine: return -y.value;
+    case Activation::silu: return sigmoid(x) * sigmoid(-x) * (2 + x * (1 - 2 * sigmoid(x)));
+    default: return 0;
   }
 }
 

@@ -23,15 +23,15 @@ struct AdamOptions {
   bool skip_zero_grad_non_matrix_params;
 };
 
-// Applies the gradient and clears it.
 struct AdamStep {
   AdamOptions options;
   float log_beta1;
   float log_beta2;
   int64_t n_params;
-  int64_t n_matrix_params;  // a multiple of 4
+  int64_t n_matrix_params;
   OptimizerClock* clock;
   bool ticks_itself;  // no Tick came before, so this counts the step; never with AdaBound
+  bool clears_gradient;
   float* gradient;
   Weights weights;
   float* first_moments;

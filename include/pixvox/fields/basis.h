@@ -1,9 +1,8 @@
 // The encodings without parameters: each expands its inputs in a fixed set of functions.
 #pragma once
 
-#include "pixvox/core/dual.h"
-#include "pixvox/core/launch.h"
-#include "pixvox/fields/features.h"
+#include "pixvox/fields/formula.h"
+#include "pixvox/fields/samples.h"
 
 namespace pixvox::fields {
 
@@ -16,7 +15,10 @@ struct Basis {
   float offset;
 
   // Inputs are expanded in groups, each into its own run of columns.
-  PIXVOX_SHARED int group_inputs() const { return type == BasisType::spherical_harmonics ? 3 : 1; }
+  PIXVOX_SHARED int n_groups(int n_dims) const { return group_of(n_dims - 1) + 1; }
+  PIXVOX_SHARED int group_of(int dim) const {
+    return type == BasisType::spherical_harmonics ? 0 : dim;
+  }
   PIXVOX_SHARED int group_columns() const {
     switch (type) {
       case BasisType::identity: return 1;
@@ -25,64 +27,71 @@ struct Basis {
       default: return order;
     }
   }
+  // Whether `expand` leaves out columns that are zero.
+  PIXVOX_SHARED bool is_sparse() const { return type == BasisType::one_blob; }
 
-  // emit(column, value) for each column of one group.
-  template <class Number, class Emit>
-  PIXVOX_SHARED void expand(const Number (&x)[3], Emit&& emit) const {
+  // emit(column, value) for the columns of one group. input(dim) gives any kind of number.
+  template <class Input, class Emit>
+  PIXVOX_SHARED void expand(int group, Input&& input, Emit&& emit) const {
+    const int first = group * group_columns();
+    const auto x = input(group);
+    const auto emit_own = [&](int column, auto value) { emit(first + column, value); };
     switch (type) {
-      case BasisType::identity: return emit(0, scale * x[0] + offset);
-      case BasisType::frequency: return sines(x[0], emit);
-      case BasisType::triangle_wave: return triangles(x[0], emit);
-      case BasisType::one_blob: return blob(x[0], emit);
-      default: return harmonics(2.f * x[0] - 1.f, 2.f * x[1] - 1.f, 2.f * x[2] - 1.f, emit);
+      case BasisType::identity: return emit_own(0, scale * x + offset);
+      case BasisType::frequency: return sines(x, emit_own);
+      case BasisType::triangle_wave: return triangles(x, emit_own);
+      case BasisType::one_blob: return blob(x, emit_own);
+      default: return harmonics(2.f * x - 1.f, 2.f * input(1) - 1.f, 2.f * input(2) - 1.f, emit_own);
     }
   }
 
  private:
-  static constexpr float pi = 3.14159265f;
-
   template <class Number, class Emit>
   PIXVOX_SHARED void sines(Number x, Emit& emit) const {
+    PIXVOX_UNROLL_IF_FIXED
     for (int k = 0; k < order; ++k) {
-      // Whole turns come off exactly, so the top octaves are as accurate as the first.
-      const float half_turns = power_of_two(k) * value_of(x), rate = power_of_two(k) * pi;
-      float sine, cosine;
-      sin_cos_pi(half_turns - 2 * rintf(half_turns / 2), sine, cosine);
-      emit(2 * k, chain(x, sine, rate * cosine));
-      emit(2 * k + 1, chain(x, cosine, -rate * sine));
+      Number sine, cosine;
+      sin_cos_pi(power_of_two(k) * x, sine, cosine);
+      emit(2 * k, sine);
+      emit(2 * k + 1, cosine);
     }
   }
 
   template <class Number, class Emit>
   PIXVOX_SHARED void triangles(Number x, Emit& emit) const {
-    for (int k = 0; k < order; ++k) {
-      const Number phase = power_of_two(k - 1) * x + 0.25f * k;
+    PIXVOX_UNROLL_IF_FIXED
+for (int k = 0; k < order; ++k) {
+ const Number phase = power_of_two(k - 1) * x + 0.25f * k;
       const Number centred = phase - floorf(value_of(phase)) - 0.5f;
       emit(k, (value_of(centred) < 0 ? -4.f : 4.f) * centred - 1.f);
     }
   }
 
-  // The integral of a quartic kernel of radius 1, from minus infinity to u.
+  // The integral of a quartic kernel of radius 1, from -1 to u.
   template <class Number>
   PIXVOX_SHARED static Number quartic_integral(Number u) {
-    if (fabsf(value_of(u)) >= 1) return value_of(u) > 0 ? 1.f : 0.f;
     const Number square = u * u;
     return 0.5f + 15 / 16.f * u * (1.f + square * (0.2f * square - 2 / 3.f));
   }
 
+  // A blob reaches its own bin and the two beside it. It wraps around [0, 1] once either way.
   template <class Number, class Emit>
   PIXVOX_SHARED void blob(Number x, Emit& emit) const {
-    const float bins = order;
-    // With its copies one period to either side, the blob wraps around [0, 1].
-    const auto below = [&](int edge) {
-      const Number u = static_cast<float>(edge) - bins * x;
-      return quartic_integral(u - bins) + quartic_integral(u) + quartic_integral(u + bins);
-    };
-    Number left = below(0);
-    for (int k = 0; k < order; ++k) {
-      const Number right = below(k + 1);
-      emit(k, right - left);
-      left = right;
+    const float bins = order, centre = floorf(bins * value_of(x));
+    const Number edge = centre - bins * x;
+    const Number lower = quartic_integral(edge), upper = quartic_integral(edge + 1.f);
+    Number shares[3] = {lower, upper - lower, 1.f - upper};
+    PIXVOX_UNROLL
+    for (int i = 0; i < 3; ++i) {
+      if (centre + (i - 1) < -bins || centre + (i - 1) >= 2 * bins) shares[i] = 0.f * shares[i];
+    }
+    // With fewer than three bins, some are the same one.
+    if (order < 3) shares[0] = shares[0] + shares[2];
+    if (order < 2) shares[0] = shares[0] + shares[1];
+    const uint32_t first = static_cast<uint32_t>(saturate_to_int(centre)) - 1;
+    PIXVOX_UNROLL
+    for (int i = 0; i < 3; ++i) {
+      if (i < order) emit((first + i) & (order - 1), shares[i]);
     }
   }
 
@@ -91,10 +100,12 @@ struct Basis {
   PIXVOX_SHARED void harmonics(Number x, Number y, Number z, Emit& emit) const {
     Number real = 1.f, imaginary = 0.f;  // (x + iy)^m
     float first_legendre = 1, first_ratio = 1;
-    for (int m = 0; m < order; ++m) {
+    PIXVOX_UNROLL_IF_FIXED
+for (int m = 0; m < order; ++m) {
       Number previous = 0.f, legendre = first_legendre;  // the m-th derivative of P_l, signed
       float ratio = first_ratio;                         // (l - m)! / (l + m)!
-      for (int l = m; l < order; ++l) {
+      PIXVOX_UNROLL_IF_FIXED
+for (int l = m; l < order; ++l) {
         const Number radial = sqrtf((m ? 2 : 1) * (2 * l + 1) * ratio / (4 * pi)) * legendre;
         emit(l * l + l + m, radial * real);
         if (m) emit(l * l + l - m, radial * imaginary);
@@ -113,50 +124,48 @@ struct Basis {
   }
 };
 
-struct BasisForward {
-  Basis basis;
-  int n_dims;
-  const float* inputs;
-  Features out;
+// The gradient of one input, given gradient(column). Functions is a Basis or a Formula.
+template <class Functions, class Input, class Gradient>
+PIXVOX_SHARED auto gradient_of_input(const Functions& functions, int dim, Input&& input,
+                                     Gradient&& gradient) {
+  using Number = decltype(input(0));
+  Number sum = 0.f;
+  functions.expand(
+      functions.group_of(dim),
+      [&](int other) { return DualOf<Number>(input(other), other == dim ? 1.f : 0.f); },
+      [&](int column, DualOf<Number> value) { sum = sum + value.slope * gradient(column); });
+  return sum;
+}
 
-  int n_groups() const { return n_dims / basis.group_inputs(); }
+template <class Functions>
+struct Expand {
+  Functions functions;
+  Samples samples;
 
-  template <class T>
+  template <class Number>
   PIXVOX_SHARED void element(int64_t row, int group) const {
-    const float* first = inputs + row * n_dims + group * basis.group_inputs();
-    float x[3] = {};
-    PIXVOX_UNROLL
-    for (int i = 0; i < 3; ++i) x[i] = i < basis.group_inputs() ? first[i] : 0;
-    const int first_column = group * basis.group_columns();
-    basis.expand(x, [&](int column, float value) {
-      out.column<T>(first_column + column)[2 * row] = convert<T>(value);
-    });
+    functions.expand(
+        group, [&](int dim) { return samples.input<Number>(row, dim); },
+        [&](int column, Number value) { samples.put(row, column, value); });
   }
 };
-PIXVOX_OPERATION(BasisForward);
+PIXVOX_OPERATION(Expand<Basis>);
+PIXVOX_OPERATION(Expand<Formula>);
 
-struct BasisInputGradient {
-  Basis basis;
-  int n_dims;
-  const float* inputs;
-  Features gradient;
+template <class Functions>
+struct ExpansionGradient {
+  Functions functions;
+  Samples samples;
   float* out;
 
-  template <class T>
+  template <class Number>
   PIXVOX_SHARED void element(int64_t row, int dim) const {
-    const int size = basis.group_inputs(), group = dim / size;
-    const float* first = inputs + row * n_dims + group * size;
-    Dual x[3];
-    PIXVOX_UNROLL
-    for (int i = 0; i < 3; ++i) x[i] = i < size ? Dual(first[i], i == dim % size) : Dual();
-    const int first_column = group * basis.group_columns();
-    float sum = 0;
-    basis.expand(x, [&](int column, Dual value) {
-      sum += value.slope * convert<float>(gradient.column<T>(first_column + column)[2 * row]);
-    });
-    out[row * n_dims + dim] = sum * gradient.scale(row);
+    out[row * samples.n_dims + dim] = result_of(gradient_of_input(
+        functions, dim, [&](int other) { return samples.input<Number>(row, other); },
+        [&](int column) { return samples.feature<Number>(row, column); }));
   }
 };
-PIXVOX_OPERATION(BasisInputGradient);
+PIXVOX_OPERATION(ExpansionGradient<Basis>);
+PIXVOX_OPERATION(ExpansionGradient<Formula>);
 
 }  // namespace pixvox::fields

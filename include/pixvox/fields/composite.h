@@ -1,8 +1,7 @@
 // What a composite encoding does besides calling its children.
 #pragma once
 
-#include "pixvox/core/launch.h"
-#include "pixvox/fields/features.h"
+#include "pixvox/fields/samples.h"
 
 namespace pixvox::fields {
 
@@ -26,23 +25,22 @@ PIXVOX_OPERATION(AddColumns);
 // taken by `replacement`: the product's gradient with respect to it.
 struct ReduceFeatures {
   Reduction reduction;
-  Features children;
+  Samples children;
   int n_children;
   int replaced;  // or -1
-  Features replacement;
-  Features out;
+  Samples replacement;
+  Samples out;
 
-  template <class T>
+  template <class Number>
   PIXVOX_SHARED void element(int64_t row, int column) const {
-    const int stride = children.columns / n_children;
-    float total = reduction == Reduction::product;
+    const int stride = children.features.columns / n_children;
+    Number total = reduction == Reduction::product ? 1.f : 0.f;
     for (int child = 0; child < n_children; ++child) {
-      const T* values = child == replaced ? replacement.column<T>(column)
-                                          : children.column<T>(child * stride + column);
-      const float value = convert<float>(values[2 * row]);
+      const Number value = child == replaced ? replacement.feature<Number>(row, column)
+                                             : children.feature<Number>(row, child * stride + column);
       total = reduction == Reduction::product ? total * value : total + value;
     }
-    out.column<T>(column)[2 * row] = convert<T>(total);
+    out.put(row, column, total);
   }
 };
 PIXVOX_OPERATION(ReduceFeatures);

@@ -2,18 +2,24 @@
 
 #include <memory>
 
-#include "pixvox/core/random.h"
+#include "pixvox/core/scratch.h"
 #include "pixvox/fields/basis.h"
 #include "pixvox/fields/composite.h"
 #include "pixvox/fields/grid.h"
 
 namespace pixvox::fields {
 
+// Columns of the features beyond the encoding's width are padding.
 struct EncodingPass {
-  const float* inputs;  // row-major
-  const char* params;   // in the dtype of the features
-  Features features;    // the output, or its gradient; columns beyond the width are padding
-  char* scratch;
+  Samples samples;
+  Reals params;
+};
+
+// Either result may be null.
+struct EncodingGradients {
+  float* params;  // added to
+  float* inputs;  // overwritten
+  bool deterministic;
 };
 
 // Maps f32 inputs to features. It owns no parameters, and serves any device.
@@ -25,16 +31,21 @@ class Encoding {
   virtual int width() const = 0;
   // Its first column must be a multiple of this.
   virtual int alignment() const { return 1; }
+  // The column at which padding goes in.
+  virtual int padding_column() const { return width(); }
   virtual int64_t n_params() const { return 0; }
-  // For a pass whose features have this shape.
-  virtual int64_t scratch_bytes(const Features&) const { return 0; }
+  // Whether its features are its inputs, padded with ones.
+  virtual bool is_plain() const { return false; }
+  // The levels of all its grids, in order.
+  virtual std::vector<GridLevel> levels() const { return {}; }
 
-  virtual void initialize(Pcg32&, float* /*params*/, const Stream&) const {}
+  virtual void initialize(Pcg32&, float /*scale*/, float* /*params*/, const Stream&) const {}
   // Writes the padding too.
-  virtual void forward(const EncodingPass&, const Stream&) const = 0;
-  // Either result may be null. The first is added to, the second is overwritten.
-  virtual void backward(const EncodingPass&, float* param_gradient, float* input_gradient,
-                        const Stream&) const = 0;
+  virtual void forward(const EncodingPass&, Scratch) const = 0;
+  virtual void backward(const EncodingPass&, const EncodingGradients&, Scratch) const = 0;
+
+  // The type of encoder.cuh that does the same for one sample, padded to `columns`.
+  virtual std::string device_type(int columns) const = 0;
 };
 
 struct CompositeChild {
@@ -46,10 +57,16 @@ inline constexpr int most_feature_columns = 1 << 14;
 
 // Throws if an encoding would have more columns than that.
 int checked_width(int64_t width);
-void fill_padding(const Features& padding, float value, const Stream& stream);
+Features take_features(Scratch& scratch, DType dtype, int64_t rows, int columns);
+Matrix as_matrix(const Features& features);
+void fill_features(const Features& features, float value, const Stream& stream);
+// Sets the features to a constant, and their slopes to zero.
+void fill_features(const Samples& samples, float value, const Stream& stream);
 
 std::shared_ptr<Encoding> make_grid(int n_inputs, const GridOptions& options);
 std::shared_ptr<Encoding> make_basis(int n_inputs, const Basis& basis);
+// The steps stay within the inputs and the slots, and write each of `width` outputs once.
+std::shared_ptr<Encoding> make_formula(int n_inputs, int width, const Formula& formula);
 // There is at least one child, and each reads inside the inputs.
 std::shared_ptr<Encoding> make_composite(int n_inputs, Reduction reduction,
                                          const std::vector<CompositeChild>& children);

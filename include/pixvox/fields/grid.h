@@ -1,20 +1,16 @@
-// The multiresolution grid encoding: its layout, its formulas and its tuned passes.
+// The multiresolution grid encoding: its options and its passes.
 #pragma once
 
-#include <vector>
+#include <algorithm>
+#include <span>
 
+#include "pixvox/core/dtype.h"
 #include "pixvox/core/launch.h"
-#include "pixvox/core/random.h"
-#include "pixvox/fields/features.h"
+#include "pixvox/fields/grid_general.h"
 
 namespace pixvox::fields {
 
 enum class GridType { hash, dense, tiled };
-enum class GridHash { coherent_prime, prime, reversed_prime, base_convert, rng };
-enum class Interpolation { linear, smoothstep, nearest };
-
-inline constexpr int most_grid_dims = 7;
-inline constexpr int most_grid_features = 8;
 
 struct GridOptions {
   GridType type;
@@ -26,156 +22,62 @@ struct GridOptions {
   GridHash hash;
   Interpolation interpolation;
   bool stochastic_interpolation;
+  bool fixed_point_pos;
+  bool legacy_index;
+  bool exact_resolutions;
 };
 
-struct GridLevel {
-  int64_t offset;  // entries before this level
-  uint32_t size;   // entries; a power of two if hashed
-  uint32_t resolution;
-  float scale;
-  uint16_t column;  // of its first feature
-  bool hashed;
-};
+struct GridPass : GridView {
+  std::span<const GridLevel> levels;
 
-// What all levels have in common.
-struct GridRules {
-  int n_dims;
-  int n_features;
-  GridHash hash;
-  Interpolation interpolation;
-  bool stochastic;  // the parameters' gradient goes to one corner, drawn by weight
-};
-
-struct GridLayout : GridRules {
-  GridLayout(int n_dims, const GridOptions& options);
-
-  int64_t n_entries = 0;
-  std::vector<GridLevel> levels;
-};
-
-PIXVOX_SHARED constexpr uint32_t prime_factor(int axis) {
-  constexpr uint32_t primes[most_grid_dims] = {1958374283u, 2654435761u, 805459861u, 3674653429u,
-                                               2097192037u, 1434869437u, 2165219737u};
-  return primes[axis];
-}
-
-// A factor of 1 keeps neighbours along x together in the table.
-PIXVOX_SHARED constexpr uint32_t coherent_factor(int axis) { return axis ? prime_factor(axis) : 1; }
-
-// The fixed sequence behind the Rng hash and stochastic interpolation, from one draw on.
-PIXVOX_SHARED Pcg32 grid_generator(uint64_t draw) {
-  Pcg32 generator(1337);
-  generator.skip(draw);
-  return generator;
-}
-
-// Calls visit(D, F) with both as constants. This is the table of the tuned instantiations.
-template <class Visit>
-void with_grid_shape(const GridLayout& layout, Visit&& visit) {
-  with_constant<2, 3>(layout.n_dims, [&](auto dims) {
-    with_constant<1, 2, 4, 8>(layout.n_features, [&](auto features) { visit(dims, features); });
-  });
-}
-
-// The cell of one level that holds a position. Bit d of a corner's number is its step along axis d.
-template <int D>
-struct GridCell {
-  static constexpr int n_corners = 1 << D;
-
-  uint32_t vertex[D];
-  float fraction[D];
-
-  PIXVOX_SHARED GridCell(const float* position, float scale) {
-    PIXVOX_UNROLL
-    for (int d = 0; d < D; ++d) {
-      const float scaled = fmaf(scale, position[d], 0.5f);
-      const float floor = floorf(scaled);
-      vertex[d] = static_cast<uint32_t>(saturate_to_int(floor));
-      fraction[d] = scaled - floor;
-    }
+  // In a Composite, an earlier child's parameters can leave the table or its gradient misaligned.
+  bool has_tuned_kernels(const Reals& entries) const {
+    return (rules.n_dims == 2 || rules.n_dims == 3) && rules.hash == GridHash::coherent_prime &&
+           rules.interpolation == Interpolation::linear && !rules.fixed_point &&
+           !samples.direction && !samples.level_limit.fractions &&
+           entries.is_aligned_to(lesser(16, rules.n_features * entries.value_bytes())) &&
+           std::ranges::all_of(levels, [&](const GridLevel& level) {
+             return level.hashed || level.n_axes == rules.n_dims;
+           });
   }
 
-  // The product of the blend weights on every axis but `skipped`.
-  PIXVOX_SHARED float weight(int corner, int skipped = -1) const {
-    float product = 1;
-    PIXVOX_UNROLL
-    for (int d = 0; d < D; ++d) {
-      if (d != skipped) product *= corner >> d & 1 ? fraction[d] : 1 - fraction[d];
-    }
-    return product;
+  // Calls visit(D, F) with both as constants. This is the table of the tuned instantiations.
+  template <class Visit>
+  void with_tuned_shape(Visit&& visit) const {
+    with_constant<2, 3>(rules.n_dims, [&](auto dims) {
+      with_constant<1, 2, 4, 8>(rules.n_features, [&](auto features) { visit(dims, features); });
+    });
   }
 
-  // The derivative of the corner's weight with respect to the scaled position.
-  PIXVOX_SHARED float slope(int corner, int axis) const {
-    return corner >> axis & 1 ? weight(corner, axis) : -weight(corner, axis);
-  }
-
-  PIXVOX_SHARED uint32_t hashed_index(const GridLevel& level, int corner) const {
-    uint32_t hash = 0;
-    PIXVOX_UNROLL
-    for (int d = 0; d < D; ++d) {
-      hash ^= vertex[d] * coherent_factor(d) + (corner >> d & 1) * coherent_factor(d);
-    }
-    return hash & (level.size - 1);
-  }
-
-  // Wraps once, which is all that the unit cube needs. Beyond that, see `wrap`.
-  PIXVOX_SHARED uint32_t linear_index(const GridLevel& level, int corner) const {
-    uint32_t first = 0, step = 0, stride = 1;
-    PIXVOX_UNROLL
-    for (int d = 0; d < D; ++d) {
-      first += vertex[d] * stride;
-      step += (corner >> d & 1) * stride;
-      stride *= level.resolution;
-    }
-    return lesser(first + step, first + step - level.size);
-  }
-
-  // Keeps every access in the level, whatever the position was.
-  PIXVOX_SHARED static uint32_t wrap(const GridLevel& level, uint32_t index) {
-    return __builtin_expect(index < level.size, 1) ? index : index % level.size;
-  }
-
-  // The entries of the corners first, first + step, ...
-  template <int N>
-  PIXVOX_SHARED void entries(const GridLevel& level, uint32_t (&out)[N], int first = 0) const {
-    constexpr int step = n_corners / N;
-    if (level.hashed) {
-      PIXVOX_UNROLL
-      for (int i = 0; i < N; ++i) out[i] = hashed_index(level, first | i * step);
-      return;
-    }
-    uint32_t highest = 0;
-    PIXVOX_UNROLL
-    for (int i = 0; i < N; ++i) {
-      out[i] = linear_index(level, first | i * step);
-      highest = greater(highest, out[i]);
-    }
-    if (highest < level.size) return;
-    PIXVOX_UNROLL
-    for (int i = 0; i < N; ++i) out[i] = wrap(level, out[i]);
+  // Calls visit(D, a value of the pass's number type).
+  template <class Visit>
+  void with_general_shape(Visit&& visit) const {
+    static_assert(most_grid_dims == 7);
+    with_constant<1, 2, 3, 4, 5, 6, 7>(rules.n_dims, [&](auto dims) {
+      with_number_type(samples, [&](auto number) { visit(dims, number); });
+    });
   }
 };
 
-// In both, positions are row-major. The table has the dtype of the features, and it and its
-// gradient are aligned to an entry. The layout is one that `with_grid_shape` lists, with linear
-// interpolation and the coherent hash; grid_general.h serves all others.
-
-struct GridForward {
-  const GridLayout& layout;
-  const float* positions;
-  const void* table;
-  Features out;
+struct GridForward : GridPass {
+  bool is_tuned() const { return has_tuned_kernels(table) && table.dtype == samples.features.values.dtype; }
 };
 PIXVOX_OPERATION(GridForward);
 
-// Adds to `table_gradient`.
-struct GridBackward {
-  const GridLayout& layout;
-  const float* positions;
-  Features gradient;
+// Adds to `table_gradient`. The features are f16 or f32.
+struct GridBackward : GridPass {
   float* table_gradient;
+  bool deterministic;
+  void* scratch;
+
+  bool is_tuned() const { return has_tuned_kernels({table_gradient, DType::f32}) && !rules.stochastic; }
 };
-PIXVOX_OPERATION(GridBackward);
+PIXVOX_OPERATION_WITH_SCRATCH(GridBackward);
+
+// Adds to `out`.
+struct GridInputGradient : GridPass {
+  float* out;
+};
+PIXVOX_OPERATION(GridInputGradient);
 
 }  // namespace pixvox::fields

@@ -1,138 +1,84 @@
-// The grid with every option as a run-time argument, for the configurations that have no tuned
-// kernels. The operations are those of grid.h, one sample and level at a time.
+// The grid's formulas with every option as an argument, one sample and level at a time. They serve
+// the configurations that have no tuned kernels, second derivatives, and compiled models.
 #pragma once
 
-#include "pixvox/core/random.h"
-#include "pixvox/fields/grid.h"
+#include "pixvox/fields/grid_cell.h"
+#include "pixvox/fields/samples.h"
 
 namespace pixvox::fields {
 
-template <class Visit>
-void with_grid_dims(int n_dims, Visit&& visit) {
-  static_assert(most_grid_dims == 7);
-  with_constant<1, 2, 3, 4, 5, 6, 7>(n_dims, visit);
-}
-
-template <int D>
+template <int D, class Number>
 class GeneralCell {
  public:
-  PIXVOX_SHARED GeneralCell(const GridRules& rules, const GridLevel& level, const float* position)
-      : rules_(rules), level_(level), cell_(position, level.scale) {
+  // input(dim) gives the sample's position.
+  template <class Input>
+  PIXVOX_SHARED GeneralCell(const GridRules& rules, const GridLevel& level, const LevelLimit& limit,
+                            int64_t row, Input&& input)
+      : rules_(rules), level_(level), row_(row) {
+    Number x[D];
+    float position[D];
+    PIXVOX_UNROLL
+    for (int d = 0; d < D; ++d) position[d] = value_of(x[d] = input(d));
+    cell_ = rules.fixed_point ? fixed_point_cell(position) : GridCell<D>(position, level.scale);
     PIXVOX_UNROLL
     for (int d = 0; d < D; ++d) {
-      const float t = cell_.fraction[d];
+      const Number t = with_value(level.scale * x[d], cell_.fraction[d]);
       const bool smooth = rules.interpolation == Interpolation::smoothstep;
       // Multiplying by zero keeps a NaN.
-      cell_.fraction[d] = is_nearest() ? 0 * t : smooth ? t * t * (3 - 2 * t) : t;
-      rate_[d] = level.scale * (is_nearest() ? 0 : smooth ? 6 * t * (1 - t) : 1);
+      blend_[d] = is_nearest() ? 0.f * t : smooth ? t * t * (3.f - 2.f * t) : t;
+      rate_[d] = level.scale * (is_nearest() ? Number(0.f) : smooth ? 6.f * t * (1.f - t) : Number(1.f));
     }
+    const float last = limit.fractions ? *limit.from(row).fractions * rules.n_levels + 0.001f : 0;
+    is_read_ = !limit.fractions || index() < last;
+    is_trained_ = !limit.fractions || index() <= last;
   }
 
-  PIXVOX_SHARED int n_corners() const { return is_nearest() ? 1 : cell_.n_corners; }
-  PIXVOX_SHARED float weight(int corner) const { return cell_.weight(corner); }
-  PIXVOX_SHARED float slope(int corner, int axis) const {
-    return rate_[axis] * cell_.slope(corner, axis);
+  // emit(column, value) for each of the level's features.
+  template <class Emit>
+  PIXVOX_SHARED void interpolate(const Reals& table, Emit&& emit) const {
+    Number sums[most_grid_features] = {};
+    if (is_read_) {
+      for_each_corner(0, 1, [&](int corner) {
+        const Number factor = weight(corner);
+        read_entry(table, corner, [&](int f, float value) { sums[f] = sums[f] + value * factor; });
+      });
+    }
+    for_each_feature([&](int f) { emit(level_.column + f, sums[f]); });
   }
 
-  // The corner that is upper on exactly those axes whose weight exceeds `threshold`.
-  PIXVOX_SHARED int corner_above(float threshold) const {
+  // visit(an entry's first parameter, its weight) for the corners first, first + step, ...
+  // `batch_rows` numbers the draws of stochastic interpolation.
+  template <class Visit>
+  PIXVOX_SHARED void for_each_share(int first, int step, int64_t batch_rows, Visit&& visit) const {
+    if (!is_trained_) return;
+    if (!rules_.stochastic || sizeof(Number) > sizeof(float)) {
+      return for_each_corner(first, step, [&](int corner) { visit(first_param(corner), weight(corner)); });
+    }
+    if (first) return;
+    // tiny-cuda-nn numbers its draws by a batch padded to 256.
+    const float threshold = grid_generator(row_ + index() * round_up(batch_rows, 256)).next_float();
     int corner = 0;
     PIXVOX_UNROLL
-    for (int d = 0; d < D; ++d) corner |= (threshold < cell_.fraction[d]) << d;
-    return corner;
+    for (int d = 0; d < D; ++d) corner |= (threshold < value_of(blend_[d])) << d;
+    visit(first_param(corner), 1.f + 0.f * weight(0));
   }
 
-  // Where the corner's first feature lies in the table.
-  PIXVOX_SHARED int64_t first_param(int corner) const {
-    const uint32_t index = level_.hashed ? hash(corner) & (level_.size - 1)
-                                         : cell_.wrap(level_, cell_.linear_index(level_, corner));
-    return (level_.offset + index) * rules_.n_features;
-  }
-
- private:
-  PIXVOX_SHARED bool is_nearest() const { return rules_.interpolation == Interpolation::nearest; }
-
-  PIXVOX_SHARED uint32_t hash(int corner) const {
-    uint32_t hash = 0;
-    uint64_t draw = 0;
-    PIXVOX_UNROLL
-    for (int d = 0; d < D; ++d) {
-      const uint32_t vertex = cell_.vertex[d] + (corner >> d & 1);
-      switch (rules_.hash) {
-        case GridHash::coherent_prime: hash ^= vertex * coherent_factor(d); break;
-        case GridHash::prime: hash ^= vertex * prime_factor(d); break;
-        case GridHash::reversed_prime: hash ^= vertex * prime_factor(most_grid_dims - 1 - d); break;
-        case GridHash::base_convert: hash = (hash + vertex) * 2531011u; break;
-        case GridHash::rng: draw ^= uint64_t{vertex} << d * (64 / D); break;
-      }
-    }
-    return rules_.hash == GridHash::rng ? grid_generator(draw).next() : hash;
-  }
-
-  const GridRules rules_;
-  const GridLevel level_;
-  GridCell<D> cell_;
-  float rate_[D];  // of each blend weight, with respect to the position
-};
-
-struct GeneralGridPass {
-  GridRules rules;
-  const float* positions;
-  Features features;  // the output, or its gradient
-
-  template <int D, class T>
-  PIXVOX_SHARED void interpolate(const GridLevel& level, int64_t row, const T* table) const {
-    const GeneralCell<D> cell(rules, level, positions + row * D);
-    float sums[most_grid_features] = {};
-    for (int corner = 0; corner < cell.n_corners(); ++corner) {
-      const T* entry = table + cell.first_param(corner);
-      const float weight = cell.weight(corner);
-      for_each_feature([&](int f) { sums[f] += weight * convert<float>(entry[f]); });
-    }
-    for_each_feature([&](int f) { at<T>(level, row, f) = convert<T>(sums[f]); });
-  }
-
-  // add(index of a parameter, its share of the gradient)
-  template <int D, class T, class Add>
-  PIXVOX_SHARED void scatter(const GridLevel& level, int64_t row, Add&& add) const {
-    const GeneralCell<D> cell(rules, level, positions + row * D);
-    const auto add_corner = [&](int corner, float weight) {
-      const int64_t first = cell.first_param(corner);
-      const float factor = weight * features.scale(row);
-      for_each_feature(
-          [&](int f) { add(first + f, factor * convert<float>(at<T>(level, row, f))); });
-    };
-    if (!rules.stochastic) {
-      for (int corner = 0; corner < cell.n_corners(); ++corner)
-        add_corner(corner, cell.weight(corner));
-      return;
-    }
-    // tiny-cuda-nn numbers its draws by a batch padded to 256.
-    const int64_t draw = row + level.column / rules.n_features * round_up(features.rows, 256);
-    add_corner(cell.corner_above(grid_generator(draw).next_float()), 1 + 0 * cell.weight(0));
-  }
-
-  template <int D, class T>
-  PIXVOX_SHARED void add_input_gradient(const GridLevel& level, int64_t row, const T* table,
-                                        float* out) const {
-    const GeneralCell<D> cell(rules, level, positions + row * D);
-    float sums[D] = {};
-    for (int corner = 0; corner < cell.n_corners(); ++corner) {
-      const T* entry = table + cell.first_param(corner);
-      float dot = 0;
-      for_each_feature(
-          [&](int f) { dot += convert<float>(entry[f]) * convert<float>(at<T>(level, row, f)); });
+  // gradient(column) gives that of the output.
+  template <class Gradient>
+  PIXVOX_SHARED void add_input_gradient(const Reals& table, Gradient&& gradient,
+                                        Number (&sums)[D]) const {
+    if (!is_read_) return;
+    Number above[most_grid_features] = {};
+    for_each_feature([&](int f) { above[f] = gradient(level_.column + f); });
+    for_each_corner(0, 1, [&](int corner) {
+      Number dot = 0.f;
+      read_entry(table, corner, [&](int f, float value) { dot = dot + value * above[f]; });
       PIXVOX_UNROLL
-      for (int d = 0; d < D; ++d) sums[d] += dot * cell.slope(corner, d);
-    }
-    PIXVOX_UNROLL
-    for (int d = 0; d < D; ++d) out[row * D + d] += sums[d] * features.scale(row);
-  }
-
- private:
-  template <class T>
-  PIXVOX_SHARED T& at(const GridLevel& level, int64_t row, int feature) const {
-    return features.column<T>(level.column + feature)[2 * row];
+      for (int d = 0; d < D; ++d) {
+        const Number share = dot * rate_[d] * weight(corner, d);
+        sums[d] = corner >> d & 1 ? sums[d] + share : sums[d] - share;
+      }
+    });
   }
 
   // Unrolled to the largest count, so that arrays indexed by the feature stay in registers.
@@ -140,25 +86,121 @@ struct GeneralGridPass {
   PIXVOX_SHARED void for_each_feature(Visit&& visit) const {
     PIXVOX_UNROLL
     for (int f = 0; f < most_grid_features; ++f) {
-      if (f < rules.n_features) visit(f);
+      if (f < rules_.n_features) visit(f);
     }
   }
+
+ private:
+  PIXVOX_SHARED bool is_nearest() const { return rules_.interpolation == Interpolation::nearest; }
+  PIXVOX_SHARED int index() const { return level_.column / rules_.n_features; }
+
+  PIXVOX_SHARED GridCell<D> fixed_point_cell(const float* position) const {
+    constexpr float whole = 0x1p32f;
+    const float cells = floorf(whole / level_.scale);
+    const uint32_t width = cells < whole ? greater(static_cast<uint32_t>(cells), 1u) : ~0u;
+    GridCell<D> cell;
+    PIXVOX_UNROLL
+    for (int d = 0; d < D; ++d) {
+      const uint32_t shifted = bits_of(position[d]) + width / 2;
+      cell.vertex[d] = shifted / width + (shifted < width / 2 ? static_cast<uint32_t>(level_.scale) : 0);
+      cell.fraction[d] = level_.scale / whole * static_cast<float>(shifted - cell.vertex[d] * width);
+    }
+    return cell;
+  }
+
+  template <class Visit>
+  PIXVOX_SHARED void for_each_corner(int first, int step, Visit&& visit) const {
+    const int count = is_nearest() ? 1 : cell_.n_corners;
+    if constexpr (D <= 4) {
+      PIXVOX_UNROLL_IF_FIXED
+      for (int corner = first; corner < count; corner += step) visit(corner);
+    } else {
+      PIXVOX_NO_UNROLL
+      for (int corner = first; corner < count; corner += step) visit(corner);
+    }
+  }
+
+  // The product of the blend weights on every axis but `skipped`.
+  PIXVOX_SHARED Number weight(int corner, int skipped = -1) const {
+    Number product = 1.f;
+    PIXVOX_UNROLL
+    for (int d = 0; d < D; ++d) {
+      if (d != skipped) product = product * (corner >> d & 1 ? blend_[d] : 1.f - blend_[d]);
+    }
+    return product;
+  }
+
+  // visit(feature, value)
+  template <class Visit>
+  PIXVOX_SHARED void read_entry(const Reals& table, int corner, Visit&& visit) const {
+    const int64_t first = first_param(corner);
+    if (rules_.n_features == 1) return visit(0, table[first]);
+    for_each_feature([&](int f) {
+      if (f % 2) return;
+      float values[2];
+      table.get_pair(first + f, values[0], values[1]);
+      visit(f, values[0]);
+      visit(f + 1, values[1]);
+    });
+  }
+
+  PIXVOX_SHARED int64_t first_param(int corner) const {
+    const uint32_t entry = level_.hashed ? hash(corner) & (level_.size - 1)
+                                         : cell_.wrap(level_, cell_.linear_index(level_, corner, level_.n_axes));
+    return (level_.offset + entry) * rules_.n_features;
+  }
+
+  PIXVOX_SHARED uint32_t hash(int corner) const {
+    if (rules_.hash == GridHash::coherent_prime) return cell_.hashed_index(level_, corner);
+    uint32_t hash = 0;
+    uint64_t draw = 0;
+    PIXVOX_UNROLL
+    for (int d = 0; d < D; ++d) {
+      const uint32_t vertex = cell_.vertex[d] + (corner >> d & 1);
+      switch (rules_.hash) {
+        case GridHash::prime: hash ^= vertex * prime_factor(d); break;
+        case GridHash::reversed_prime: hash ^= vertex * prime_factor(most_grid_dims - 1 - d); break;
+        case GridHash::base_convert: hash = (hash + vertex) * 2531011u; break;
+        default: draw ^= uint64_t{vertex} << d * (64 / D); break;
+      }
+    }
+    return rules_.hash == GridHash::rng ? grid_generator(draw).next() : hash;
+  }
+
+  const GridRules rules_;
+  const GridLevel level_;
+  const int64_t row_;
+  GridCell<D> cell_;
+  Number blend_[D];
+  Number rate_[D];  // of each blend weight, with respect to the position
+  bool is_read_, is_trained_;
 };
 
-struct GeneralGridForward : GridForward {};
-PIXVOX_OPERATION(GeneralGridForward);
+// A grid and a batch.
+struct GridView {
+  GridRules rules;
+  Samples samples;
+  Reals table;
 
-struct GeneralGridBackward : GridBackward {};
-PIXVOX_OPERATION(GeneralGridBackward);
+  template <int D, class Number>
+  PIXVOX_SHARED GeneralCell<D, Number> cell(const GridLevel& level, int64_t row) const {
+    return {rules, level, samples.level_limit, row, [&](int dim) { return samples.input<Number>(row, dim); }};
+  }
 
-// Adds to `out`.
-struct GridInputGradient {
-  const GridLayout& layout;
-  const float* positions;
-  const void* table;
-  Features gradient;
-  float* out;
+  template <int D, class Number>
+  PIXVOX_SHARED void interpolate(const GridLevel& level, int64_t row) const {
+    cell<D, Number>(level, row).interpolate(table, [&](int column, Number value) { samples.put(row, column, value); });
+  }
+
+  template <int D, class Number>
+  PIXVOX_SHARED void add_input_gradient(const GridLevel* levels, int n_levels, int64_t row, float* out) const {
+    Number sums[D] = {};
+    for (int i = 0; i < n_levels; ++i) {
+      cell<D, Number>(levels[i], row).add_input_gradient(table, [&](int column) { return samples.feature<Number>(row, column); }, sums);
+    }
+    PIXVOX_UNROLL
+    for (int d = 0; d < D; ++d) out[row * D + d] += result_of(sums[d]);
+  }
 };
-PIXVOX_OPERATION(GridInputGradient);
 
 }  // namespace pixvox::fields

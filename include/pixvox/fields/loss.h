@@ -1,6 +1,7 @@
 #pragma once
 
-#include "pixvox/core/dual.h"
+#include "pixvox/core/real.h"
+#include "pixvox/fields/activation.h"
 
 namespace pixvox::fields {
 
@@ -20,9 +21,13 @@ enum class LossType {
 
 struct Objective {
   LossType type;
-  const float* targets;    // row-major, as wide as the unpadded output
+  Reals targets;  // row-major, as wide as the unpadded output
   const float* densities;  // of sampling each target, which its term is divided by; or null
   float weight;            // of each term; one over their count gives the mean
+
+  PIXVOX_SHARED Objective from(int64_t first) const {
+    return {type, targets.from(first), densities ? densities + first : nullptr, weight};
+  }
 
   // What `term` needs to know of a whole sample. prediction(column) gives its outputs.
   template <class Prediction>
@@ -61,5 +66,30 @@ struct Objective {
     return {factor * top.value, factor * top.slope};
   }
 };
+
+// Replaces one sample's outputs, taken before their activation, with the loss's gradient. Adds to
+// `loss`, and returns the gradient's largest magnitude. target(column) is called in order.
+template <class Loss, class Outputs, class Target>
+PIXVOX_SHARED float score_sample(const Loss& objective, Activation activation, int n_outputs,
+                                 int64_t row, Outputs&& outputs, Target&& target, float& loss) {
+  const auto predict = [&](int column) {
+    // Sparing the common case the jump table is worth a test.
+    return activation == Activation::none ? Dual(outputs(column), 1)
+                                          : activate(activation, outputs(column));
+  };
+  const float luminance =
+      objective.luminance(n_outputs, [&](int column) { return predict(column).value; });
+  float largest = 0;
+  PIXVOX_UNROLL_IF_FIXED
+  for (int column = 0; column < n_outputs; ++column) {
+    const Dual prediction = predict(column);
+    const Dual term =
+        objective.term(prediction.value, target(column), luminance, row * n_outputs + column);
+    outputs(column) = term.slope * prediction.slope;
+    loss += term.value;
+    largest = fmaxf(largest, fabsf(term.slope * prediction.slope));
+  }
+  return largest;
+}
 
 }  // namespace pixvox::fields

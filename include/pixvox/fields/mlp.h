@@ -1,59 +1,50 @@
-// A network without biases, whose layers all run in one pass over the samples.
+// The fused network: all layers in one pass over the samples. The shape is one that `is_fusable`.
+// Weights and features are f16 on the GPU and f32 on the CPU. Sums are f32 on both.
 #pragma once
 
-#include "pixvox/core/launch.h"
-#include "pixvox/fields/activation.h"
-#include "pixvox/fields/features.h"
 #include "pixvox/fields/loss.h"
+#include "pixvox/fields/mlp_plan.h"
+#include "pixvox/fields/samples.h"
+
+struct CUkern_st;
 
 namespace pixvox::fields {
 
-struct MlpOptions {
-  int n_neurons;
-  int n_hidden_layers;
-  Activation activation;
-  Activation output_activation;
+// The CPU ignores this.
+struct MlpKernel {
+  MlpPlan plan;
+  CUkern_st* compiled;  // or null for the built-in one
 };
 
-// Matrices 0 to n_hidden_layers lie back to back, each row-major with a row for each output.
-struct MlpShape : MlpOptions {
-  static constexpr int alignment = 16;
-
-  int n_inputs;   // a multiple of the alignment
-  int n_outputs;  // without padding
-
-  PIXVOX_SHARED int padded_outputs() const { return (n_outputs + alignment - 1) & -alignment; }
-  PIXVOX_SHARED int rows(int matrix) const {
-    return matrix == n_hidden_layers ? padded_outputs() : n_neurons;
-  }
-  PIXVOX_SHARED int columns(int matrix) const { return matrix == 0 ? n_inputs : n_neurons; }
-  PIXVOX_SHARED int offset(int matrix) const {
-    return matrix == 0 ? 0 : n_neurons * (n_inputs + (matrix - 1) * n_neurons);
-  }
-  PIXVOX_SHARED int n_params() const {
-    return offset(n_hidden_layers) + padded_outputs() * n_neurons;
-  }
+// What takes the place of the features, if the plan `encodes`.
+struct EncoderArguments {
+  const float* inputs;
+  Reals params;
+  LevelLimit level_limit;
+  float* param_gradient;
+  float* input_gradient;
 };
 
-// Weights and features are f16 on the GPU and f32 on the CPU. Sums are f32 on both.
-
-struct MlpForward {
+struct MlpPass {
   MlpShape shape;
-  const void* weights;
+  Reals weights;  // aligned to 16 bytes
   Features inputs;
-  float* out;  // row-major, without padding
+  MlpKernel kernel;
+  EncoderArguments encoder;
+};
+
+struct MlpForward : MlpPass {
+  Rows out;
   void* scratch;
 };
 PIXVOX_OPERATION_WITH_SCRATCH(MlpForward);
 
-// Forward pass, loss and backward pass in one.
-struct MlpBackward {
-  MlpShape shape;
-  const void* weights;
-  Features inputs;  // overwritten with their gradient
+// Forward pass, loss and backward pass in one. Each result may be null.
+struct MlpBackward : MlpPass {
   Objective objective;
-  float* weight_gradient;  // added to, unless null
-  float* loss;             // overwritten, unless null
+  Features input_gradient;  // may be the inputs; has slab scales if it is f16
+  float* weight_gradient;   // added to
+  float* loss;              // overwritten
   void* scratch;
 };
 PIXVOX_OPERATION_WITH_SCRATCH(MlpBackward);

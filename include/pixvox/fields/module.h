@@ -2,55 +2,78 @@
 
 #include <optional>
 
-#include "pixvox/core/array.h"
-#include "pixvox/fields/encoding.h"
-#include "pixvox/fields/mlp.h"
+#include "pixvox/fields/fusion.h"
 
 namespace pixvox::fields {
 
 // An encoding, alone or in front of a network. It owns no parameters, and serves any device.
-// The network's parameters come first, then the encoding's.
+// The network's parameters come first, then the encoding's. Copies share their compiled kernels.
 class Module {
  public:
   explicit Module(std::shared_ptr<Encoding> encoding);
   Module(std::shared_ptr<Encoding> encoding, const MlpOptions& network, int n_outputs);
 
+  const Encoding& encoding() const { return *encoding_; }
   int n_inputs() const { return encoding_->n_inputs(); }
   int n_outputs() const { return network_ ? network_->n_outputs : encoding_->width(); }
-  int64_t n_matrix_params() const { return network_ ? network_->n_params() : 0; }
-  int64_t n_params() const { return n_matrix_params() + encoding_->n_params(); }
-  std::vector<int64_t> matrix_sizes() const;
-  // Whether parameters of this dtype can be computed with on the device.
-  bool accepts(DType params, Device device) const;
+  int64_t n_matrix_params() const { return network_ ? network_->n_matrix_params() : 0; }
+  int64_t n_network_params() const { return network_ ? network_->n_params() : 0; }
+  int64_t n_params() const { return n_network_params() + encoding_->n_params(); }
+  // The rows and columns of each matrix.
+  std::vector<std::pair<int, int>> layer_sizes() const;
+  // Null unless the network can be fused.
+  Fusion* fusion() const { return fusion_.get(); }
 
-  void initialize(uint64_t seed, const Array& params, const Stream& stream) const;
+  // The generator has made `first_draw` draws before.
+  void initialize(uint64_t seed, uint64_t first_draw, float scale, const Array& params, const Stream& stream) const;
 
-  // Below, arrays are contiguous, on the stream's device, and f32 except for `params`.
-
-  void inference(const Array& inputs, const Array& params, const Array& out,
-                 const Stream& stream) const;
-
-  // The three results are optional. The first is added to, the others are overwritten.
-  struct Backward {
+  // Below, arrays are contiguous, on the scratch's device, and f16, bf16 or f32. Parameters and
+  // their gradient are aligned to 16 bytes. On a GPU the parameters' dtype is the one computed in.
+  struct Inputs {
     Array inputs;
     Array params;
+    Array max_level;  // optional: f32, one value or one for each row
+    Array context;    // optional: `context_bytes`, which `forward` fills and `backward` reads
+  };
+
+  // 0 where computing the features again costs no more than keeping them.
+  int64_t context_bytes(int64_t rows, DType params, Device device) const;
+
+  void forward(const Inputs& in, const Array& out, Scratch scratch) const;
+  // Layer 0 is the encoded input. `out` is as wide as the layer.
+  void activations(const Inputs& in, int layer, const Array& out, Scratch scratch) const;
+
+  // All optional.
+  struct Gradients {
+    Array params;  // f32, and added to
+    Array inputs;
+    bool deterministic;
+  };
+
+  struct Backward {
     LossType loss_type;
     Array targets;
     Array densities;  // optional
-    Array param_gradient;
-    Array input_gradient;
-    Array loss;
+    Array loss;       // optional
   };
-  int64_t backward_workspace_bytes(int64_t rows, DType params, const Stream& stream) const;
-  // Runs the forward pass too: that is cheaper than keeping its activations.
-  void backward(const Backward& pass, const Array& workspace, const Stream& stream) const;
+  // Runs the network forward too: that is cheaper than keeping its activations.
+  void backward(const Inputs& in, const Backward& pass, const Gradients& out, Scratch scratch) const;
+
+  // With J the Jacobian, the gradients of output_gradient . J direction + extra_gradient . output.
+  struct SecondOrder {
+    Array direction;
+    Array output_gradient;
+    Array extra_gradient;  // optional
+    Array output_slopes;   // optional result: J direction
+  };
+  void second_order(const Inputs& in, const SecondOrder& pass, const Gradients& out, Scratch scratch) const;
 
  private:
-  int feature_columns() const { return network_ ? network_->n_inputs : encoding_->width(); }
-  const char* encoding_params(const Array& params) const;
+  class Pass;
 
   std::shared_ptr<Encoding> encoding_;
   std::optional<MlpShape> network_;
+  std::shared_ptr<Fusion> fusion_;
 };
 
 }  // namespace pixvox::fields

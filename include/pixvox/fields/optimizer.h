@@ -1,10 +1,12 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
 #include "pixvox/core/array.h"
 #include "pixvox/fields/adam.h"
+#include "pixvox/fields/shampoo.h"
 
 namespace pixvox::fields {
 
@@ -17,14 +19,16 @@ enum class OptimizerType {
   average,
   lookahead,
   batched,
-  composite
+  composite,
+  shampoo
 };
 
 // Each type reads the members that concern it.
 struct OptimizerOptions {
   OptimizerType type;
   float learning_rate;
-  AdamOptions update;  // SGD and Novograd have some of Adam's options
+  AdamOptions update;  // the others that move weights have some of Adam's options
+  ShampooOptions shampoo;
   DecaySchedule schedule;
   float blend;       // EMA's decay, or Lookahead's alpha
   uint32_t period;   // of Average, Lookahead or Batched
@@ -34,8 +38,10 @@ struct OptimizerOptions {
 
 // The parameters that an optimizer is responsible for: whole matrices, then any others.
 struct ParamLayout {
-  std::vector<int64_t> matrix_sizes;
+  std::vector<std::pair<int, int>> matrices;  // rows and columns
   int64_t n_params;
+
+  int64_t n_matrix_params() const;
 };
 
 struct OptimizerPass {
@@ -58,21 +64,45 @@ class Optimizer {
   // Makes the copies that it keeps of the weights equal to these.
   virtual void adopt(const float* /*weights*/, Call&, const Stream&) const {}
 
-  // Each holds an OptimizerClock: its own, and the one whose learning rate is this optimizer's.
+  // The options must describe the same structure.
+  void configure(const OptimizerOptions& options);
+
+  // Holds an OptimizerClock.
   const Array& clock() const { return clock_; }
-  virtual const Array& rate_clock() const { return clock_; }
+  // All else that it carries from step to step, by name.
+  const std::map<std::string, Array>& state() const { return state_; }
+  const std::vector<std::unique_ptr<Optimizer>>& children() const { return children_; }
 
  protected:
-  Optimizer(float learning_rate, const Stream& stream);
+  Optimizer(const OptimizerOptions& options, const ParamLayout& layout, const Stream& stream);
 
   OptimizerClock* tick(const OptimizerPass& pass, Call& call, const Stream& stream,
                        const DecaySchedule& schedule = {}, uint32_t child_period = 1) const;
 
+  struct StateArray {
+    const char* name;
+    int64_t size;
+  };
+  // Zeros of 32 bits, in one allocation, so that too much is refused before any of it is touched.
+  void add_state(const std::vector<StateArray>& arrays, const char* purpose, const Stream& stream);
+  float* use_state(const char* name, Call& call) const { return state_.at(name).use<float>(call); }
+
+  OptimizerOptions options_;
+  const ParamLayout layout_;
+  std::vector<std::unique_ptr<Optimizer>> children_;
+
  private:
   Array clock_;
+  std::map<std::string, Array> state_;
 };
 
 void set_learning_rate(const Array& clock, float learning_rate, const Stream& stream);
+
+// Adam on arrays that the caller keeps: all contiguous, of 32 bits and equally long but the clock.
+struct AdamArrays {
+  Array clock, weights, gradient, first_moments, second_moments, step_counts;
+};
+void adam_step(const AdamOptions& options, int64_t n_matrix_params, const AdamArrays& arrays, const Stream& stream);
 
 // The optimizers that hold others.
 std::unique_ptr<Optimizer> make_nesting_optimizer(const OptimizerOptions&, const ParamLayout&,

@@ -9,22 +9,22 @@ namespace pixvox::fields {
 
 struct Weights {
   float* master;
-  __half* working;  // the GPU's rounded copy, or null
+  Reals working;  // a rounded copy, or null
 
   PIXVOX_SHARED void set(int64_t index, float value) const {
     master[index] = value;
-    if (working) working[index] = convert<__half>(value);
+    if (working.data) working.set(index, value);
   }
   Weights from(int64_t first) const {
-    return {master ? master + first : nullptr, working ? working + first : nullptr};
+    return {master ? master + first : nullptr, working.from(first)};
   }
 };
 
 struct OptimizerClock {
   float learning_rate;  // for an optimizer that holds others, a factor on theirs
+  float decay_factor;
   uint32_t steps;       // once it has ticked, the present one counts too
   // The rest is set by each tick.
-  uint32_t decays;
   float rate;  // with the decay, and the factors of all enclosing optimizers
   bool is_stepping;
   bool children_step;
@@ -49,11 +49,11 @@ struct Tick {
     clock->children_step = false;
     if (!clock->is_stepping) return;
     const uint32_t done = clock->steps++;
-    clock->decays += schedule.decay_interval && done >= schedule.decay_start &&
-                     done <= schedule.decay_end &&
-                     (done - schedule.decay_start) % schedule.decay_interval == 0;
-    const float decay = clock->decays ? powf(schedule.decay_base, clock->decays) : 1;
-    clock->rate = (parent ? parent->rate : 1) * clock->learning_rate * decay;
+    if (schedule.decay_interval && done >= schedule.decay_start && done <= schedule.decay_end &&
+        (done - schedule.decay_start) % schedule.decay_interval == 0) {
+      clock->decay_factor *= schedule.decay_base;
+    }
+    clock->rate = (parent ? parent->rate : 1) * clock->learning_rate * clock->decay_factor;
     clock->children_step = clock->steps % child_period == 0;
   }
 };
@@ -76,38 +76,37 @@ struct SgdUpdate {
   }
 };
 
-// Novograd keeps one second moment for a whole group of parameters.
-struct GroupMoment {
-  float sum_of_squares;
-  float second_moment;
-};
-
-// Adds to `total`.
+// Shares the sum out among `n_parts` partial sums, each in a fixed order.
 struct SumSquares {
+  static constexpr int n_parts = 256;
+
   const float* values;
   int64_t count;
-  float* total;
+  float* parts;
 };
 PIXVOX_OPERATION(SumSquares);
 
+// Novograd keeps one second moment for a whole group of parameters.
 struct NovogradMoment {
   float beta2;
-  GroupMoment* group;
+  const float* parts;
+  float* second_moment;
   // tiny-cuda-nn never clears its sum, so each matrix sees the total over all matrices and steps so
   // far. Its recorded results depend on that. Null for the group that it leaves out.
   float* running_total;
 
   PIXVOX_SHARED void element(const OptimizerClock& clock, int64_t) const {
+    float sum = 0;
+    for (int i = 0; i < SumSquares::n_parts; ++i) sum += parts[i];
+    if (running_total) sum = *running_total += sum;
     const float beta = clock.steps == 1 ? 0 : beta2;
-    const float sum =
-        running_total ? * running_total += group->sum_of_squares : group->sum_of_squares;
-    group->second_moment = beta * group->second_moment + (1 - beta) * sum;
+    *second_moment = beta * *second_moment + (1 - beta) * sum;
   }
 };
 
 struct NovogradUpdate {
   float beta1, epsilon, relative_decay, absolute_decay;
-  const GroupMoment* group;
+  const float* second_moment;
   float* gradient;
   float* first_moments;
   Weights weights;
@@ -115,10 +114,39 @@ struct NovogradUpdate {
   PIXVOX_SHARED void element(const OptimizerClock& clock, int64_t i) const {
     const float beta = clock.steps == 1 ? 0 : beta1;
     first_moments[i] = beta * first_moments[i] +
-                       (1 - beta) * gradient[i] / (sqrtf(group->second_moment) + epsilon);
+                       (1 - beta) * gradient[i] / (sqrtf(*second_moment) + epsilon);
     weights.set(i, decayed(weights.master[i], clock.rate, relative_decay, absolute_decay) -
                        clock.rate * first_moments[i]);
     gradient[i] = 0;
+  }
+};
+
+// A moving average at step t, corrected for its start.
+PIXVOX_SHARED float debiased_average(float beta, uint32_t t, float average, float value) {
+  return average + (1 - beta) / -expm1_of_negative(t * logf(beta)) * (value - average);
+}
+
+// Shampoo's first stage. It moves the other parameters, and leaves the matrices to ShampooMatrix.
+struct ShampooMoments {
+  float beta1, beta2, epsilon, l2_reg, relative_decay, absolute_decay;
+  int64_t n_matrix_params;
+  float* gradient;
+  float* first_moments;
+  float* second_moments;
+  float* adapted;
+  Weights weights;
+
+  PIXVOX_SHARED void element(const OptimizerClock& clock, int64_t i) const {
+    const float weight = weights.master[i], g = gradient[i] + l2_reg * weight;
+    first_moments[i] = debiased_average(beta1, clock.steps, first_moments[i], g);
+    second_moments[i] = debiased_average(beta2, clock.steps, second_moments[i], g * g);
+    const float step = first_moments[i] == 0 ? 0 : first_moments[i] / (sqrtf(second_moments[i]) + epsilon);
+    if (i < n_matrix_params) {
+      adapted[i] = step;
+    } else {
+      weights.set(i, decayed(weight, clock.rate, relative_decay, absolute_decay) - clock.rate * step);
+      gradient[i] = 0;
+    }
   }
 };
 
@@ -204,6 +232,7 @@ void run(const Update<Rule>&, Gpu);
   template void run(const Update<SgdUpdate>&, Backend);      \
   template void run(const Update<NovogradMoment>&, Backend); \
   template void run(const Update<NovogradUpdate>&, Backend); \
+  template void run(const Update<ShampooMoments>&, Backend); \
   template void run(const Update<GatherGradient>&, Backend); \
   template void run(const Update<EmaUpdate>&, Backend);      \
   template void run(const Update<AverageUpdate>&, Backend);  \

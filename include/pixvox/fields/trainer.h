@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <list>
 #include <mutex>
 
@@ -12,26 +13,49 @@ namespace pixvox::fields {
 // The seed of the generator that a Trainer's initial parameters come from, as in tiny-cuda-nn.
 uint32_t trainer_generator_seed(uint32_t seed);
 
+enum class GradientMode { accumulate, overwrite, ignore };
+
+struct BatchOptions {
+  bool targets_are_gradient;  // of the outputs, in place of a loss
+  bool use_inference_params;
+  bool deterministic;
+  GradientMode gradient_mode;
+
+  bool operator==(const BatchOptions&) const = default;
+};
+
 // Contiguous f32 arrays on the trainer's device.
 struct Batch {
   Array inputs;
   Array targets;
-  Array densities;  // optional
+  // These three are optional.
+  Array densities;
+  Array max_level;
+  Array input_gradient;  // overwritten
+  BatchOptions options;
 
   int64_t rows() const { return inputs.view.shape[0]; }
 };
 
-// `master` is f32. `working` is its f16 copy on a GPU, and itself on the CPU.
+// `master` is f32. `working` is its copy in the dtype computed in, or itself.
 struct Params {
   Array master;
   Array working;
+};
+
+struct TrainingLoss {
+  LossType type;
+  std::shared_ptr<Formula> formula;  // if set, it stands in for the type
+  float eikonal_weight;
+  float perturbation_sigma;
+  uint64_t noise_seed, first_noise_draw;
 };
 
 // Trains parameters that the caller holds. Threads may share it: their calls take turns.
 class Trainer {
  public:
   // If the optimizer has inference weights, `model` receives those, and a private copy is trained.
-  Trainer(const Module& module, const Params& model, LossType loss,
+  Trainer(const Module& module, const Params& model, const TrainingLoss& loss,
           const OptimizerOptions& optimizer, const Stream& stream);
 
   // To be called when something else has overwritten the model's weights.
@@ -46,21 +70,21 @@ class Trainer {
   // `backward` and `optimizer_step`, as one graph on a GPU. An empty batch changes no parameter.
   void step(const Batch& batch, const Stream& stream);
 
-  void set_learning_rate(float learning_rate, const Stream& stream);
-  // These three wait for the device.
-  float read_learning_rate(const Stream& stream) const;
-  uint32_t read_steps(const Stream& stream) const;
-  float read_loss(const Stream& stream) const;
+  // The optimizer keeps its structure, its state and its learning rates.
+  void configure(const TrainingLoss& loss, const OptimizerOptions& optimizer);
 
+  const Optimizer& optimizer() const { return *optimizer_; }
+  const Params& trained() const { return trained_; }
   const Array& gradient() const { return gradient_; }
+  const Array& loss() const { return loss_value_; }
 
  private:
   // What a recorded step has frozen.
   struct BatchKey {
-    const void* inputs;
-    const void* targets;
-    const void* densities;
-    int64_t rows;
+    std::array<const void*, 5> addresses;
+    int64_t rows, n_level_limits;
+    BatchOptions options;
+    FusionMode fusion;
     bool operator==(const BatchKey&) const = default;
   };
   struct RecordedStep {
@@ -69,17 +93,20 @@ class Trainer {
     Graph graph;
   };
 
-  void reserve_workspace(int64_t rows, const Stream& stream);
-  void launch_backward(const Batch& batch, const Array& gradient, const Stream& stream) const;
+  void launch_pass(const Batch& batch, bool wants_gradients, const Stream& stream);
+  void launch_in_stages(const Batch& batch, Module::Inputs in, const Module::Gradients& out, Scratch scratch) const;
+  void score_outputs(const Batch& batch, const Array& outputs, float* slab_losses, Scratch scratch) const;
   void launch_optimizer(const Stream& stream) const;
   Graph& recorded_step(const Batch& batch, const Stream& stream);
 
   const Module module_;
-  const LossType loss_type_;
+  TrainingLoss loss_;
   const Params model_;
   Params trained_;
   std::unique_ptr<Optimizer> optimizer_;
-  Array gradient_, loss_, workspace_;
+  Array gradient_, loss_value_, noise_draws_;
+  Workspace workspace_;
+  int64_t recorded_growths_ = 0;
   std::list<RecordedStep> recorded_;  // the most recently used first
   std::mutex mutex_;
 };

@@ -45,6 +45,17 @@ from pixvox.fields._optimizers import (
 )
 from pixvox.fields._trainer import Trainer
 
+from pixvox._core import Context, Module
+from pixvox._jit import rtc_set_cache_dir, rtc_set_include_dir, supports_jit_fusion
+from pixvox.fields._custom import CustomEncoding, CustomLoss
+from pixvox.fields._formula import Term
+from pixvox.fields._instant_ngp import InstantNgp, load_instant_ngp
+from pixvox.fields._module import batch_size_granularity, create_encoding, create_network, create_network_with_input_encoding, default_loss_scale, has_networks, preferred_precision
+from pixvox.fields._networks import Precision
+from pixvox.fields._optimizer_state import OptimizerState
+from pixvox.fields._optimizers import Shampoo
+from pixvox.fields._registry import otypes, register_encoding, register_loss
+
 __all__ = [
     "EMA",
     "L1",
@@ -85,4 +96,4 @@ __all__ = [
     "Trainer",
     "TriangleWave",
     "Variance",
-]
+"Context","Module","rtc_set_cache_dir","rtc_set_include_dir","supports_jit_fusion","CustomEncoding","CustomLoss","Term","InstantNgp","load_instant_ngp","batch_size_granularity","create_encoding","create_network","create_network_with_input_encoding","default_loss_scale","has_networks","preferred_precision","Precision","OptimizerState","Shampoo","otypes","register_encoding","register_loss",]

@@ -2,23 +2,20 @@
 
 import dataclasses
 import difflib
-import json
 import math
-import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self, get_args
 
-from pixvox._files import naming_file, quoted
+from pixvox._files import quoted
 from pixvox._log import Severity, log
 from pixvox._typing import FilePath
 from pixvox.errors import ConfigError
+from pixvox.fields import _config_file
 from pixvox.fields import _rules as rules
-from pixvox.fields._component import MOST_NESTING, Component, require_kind, too_deep
+from pixvox.fields._component import MOST_NESTED, MOST_NESTING, Component, require_kind, too_deep
 from pixvox.fields._encodings import (
-    NRC,
     PART_KEYS,
     Composite,
     DenseGrid,
@@ -32,23 +29,9 @@ from pixvox.fields._encodings import (
 from pixvox.fields._losses import Loss, RelativeL2
 from pixvox.fields._networks import MLP
 from pixvox.fields._optimizers import Adam, CompositeOptimizer, Optimizer, Share, Wrapper
-
-LARGEST_FILE = 1 << 20
+from pixvox.fields._registry import BUILT_IN, CUSTOM, otypes
 
 _GRIDS = {"Hash": HashGrid, "Dense": DenseGrid, "Tiled": TiledGrid, "Tile": TiledGrid}
-_OTYPES: dict[str, Mapping[str, type[Component]]] = {
-    "encoding": {kind.otype: kind for kind in get_args(Encoding)}
-    | {"Grid": HashGrid, "OneBlobFrequency": NRC},
-    "network": dict.fromkeys(["FullyFusedMLP", "MegakernelMLP", "CutlassMLP", "MLP"], MLP),
-    "loss": {kind.otype: kind for kind in get_args(Loss)},
-    "optimizer": {kind.otype: kind for kind in get_args(Optimizer)},
-}
-_DEFAULT_OTYPES = {
-    "encoding": "OneBlob",
-    "network": "MLP",
-    "loss": "RelativeL2",
-    "optimizer": "Adam",
-}
 
 # Keys that tiny-cuda-nn knows, and that change nothing here.
 _IDLE_KEYS = {
@@ -58,26 +41,8 @@ _IDLE_KEYS = {
 }
 
 _SHARE_KEYS = {"encoding": PART_KEYS, "optimizer": ("n_params_to_optimize",)}
+_MOST_COMPONENTS = 1024
 _GRID_TOTALS = ["n_features", "n_grid_features"]
-
-# Strings are matched too, so that a comment marker inside one is passed over.
-_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
-
-
-def _without_comments(text: str) -> str:
-    """Blank the comments out, so that the line and column of an error stay right."""
-
-    def blank(match: re.Match[str]) -> str:
-        unclosed = match[0].startswith("/*") and not match[0][2:].endswith("*/")
-        return match[0] if match[0][0] == '"' or unclosed else re.sub(r"[^\n]", " ", match[0])
-
-    return _STRING_OR_COMMENT.sub(blank, text)
-
-
-def _require_object(name: str, value: object) -> dict[str, Any]:
-    if not isinstance(value, Mapping):
-        raise rules.refusal(name, value, "a JSON object")
-    return dict(value)
 
 
 def _warn_of_unknown(keys: Collection[str], known: Collection[str], place: str) -> None:
@@ -89,12 +54,11 @@ def _warn_of_unknown(keys: Collection[str], known: Collection[str], place: str) 
 
 
 def _truncated(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and math.isfinite(value) else value
+    return int(value) if rules.is_number(value) and not rules.is_whole(value) and math.isfinite(value) else value
 
 
 def _resolve_grid(kind: type[Component], options: dict[str, Any]) -> type[Component]:
     """Apply the keys that a grid has in JSON alone."""
-    rules.one_of(False)("fixed_point_pos", options.get("fixed_point_pos", False))
     for key in _GRID_TOTALS:
         if key not in options:
             continue
@@ -118,50 +82,63 @@ def _inside(place: str) -> Iterator[None]:
         raise ConfigError(f"{place}.{error}") from None
 
 
-def _build_nested(
-    member: str, place: str, written: object, depth: int, item: type | None = None
-) -> Any:
-    """`item` is the class that pairs a composite's child with its share of the work."""
-    if depth == MOST_NESTING:
-        raise too_deep()
-    options = _require_object(place, written)
-    with _inside(place):
-        if item is None:
-            return _build(member, options, depth + 1)
-        share = {key: _truncated(options.pop(key)) for key in _SHARE_KEYS[member] if key in options}
-        return item(_build(member, options, depth + 1), **share)
+class _Reader:
+    """Builds one member of a configuration."""
+
+    def __init__(self, member: str, warns: bool) -> None:
+        self._member = member
+        self._warns = warns
+        self._room = _MOST_COMPONENTS
+
+    def build(self, place: str, written: object, depth: int = 0, item: type | None = None) -> Any:
+        """`item` is the class that pairs a composite's child with its share of the work."""
+        self._room -= 1
+        if depth > MOST_NESTING:
+            raise too_deep()
+        if self._room < 0:
+            raise ConfigError(f"{place} is one of more than {_MOST_COMPONENTS} components")
+        options = rules.json_object(place, written)
+        with _inside(place):
+            component = self._component(options, depth)
+            share = {key: _truncated(options[key]) for key in _SHARE_KEYS.get(self._member, ()) if key in options}
+            return component if item is None else item(component, **share)
+
+    def _component(self, options: dict[str, Any], depth: int) -> Any:
+        member = self._member
+        default = getattr(_DEFAULTS, member).otype
+        otype = rules.one_of(*otypes(member))("otype", options.get("otype", default))
+        other_keys = ["otype", *_IDLE_KEYS.get(member, []), *_SHARE_KEYS.get(member, [])]
+        if otype not in BUILT_IN[member]:
+            names = CUSTOM[member].option_names(otype)
+            return CUSTOM[member](name=otype, options=self._given(options, names, other_keys))
+
+        kind = BUILT_IN[member][otype]
+        if issubclass(kind, Grid):
+            kind = _resolve_grid(kind, options)
+            other_keys += ["type", *_GRID_TOTALS]
+        elif kind in (Composite, CompositeOptimizer):
+            nested, item = options.get("nested"), Part if kind is Composite else Share
+            if isinstance(nested, str | bytes) or not isinstance(nested, Sequence) or len(nested) > MOST_NESTED:
+                raise rules.refusal("nested", nested, f"a list of 1 to {MOST_NESTED}")
+            options["nested"] = [self.build(f"nested[{i}]", child, depth + 1, item) for i, child in enumerate(nested)]
+        elif issubclass(kind, Wrapper):
+            options["nested"] = self.build("nested", options.get("nested", {}), depth + 1)
+        types = {option.name: get_args(option.type)[0] for option in dataclasses.fields(kind)}
+        given = self._given(options, types, other_keys)
+        return kind(**{k: _truncated(v) if types[k] is int else v for k, v in given.items()})
+
+    def _given(self, options: dict[str, Any], names: Collection[str], other_keys: list[str]) -> dict[str, Any]:
+        if self._warns:
+            _warn_of_unknown(options, [*names, *other_keys], self._member)
+        return {key: value for key, value in options.items() if key in names}
 
 
-def _build_list(member: str, written: object, depth: int, item: type) -> list[Any]:
-    if not isinstance(written, list | tuple):
-        raise rules.refusal("nested", written, "a list")
-    return [
-        _build_nested(member, f"nested[{i}]", child, depth, item) for i, child in enumerate(written)
-    ]
-
-
-def _build(member: str, options: dict[str, Any], depth: int = 0) -> Any:
-    otypes = _OTYPES[member]
-    kind = otypes[rules.one_of(*otypes)("otype", options.get("otype", _DEFAULT_OTYPES[member]))]
-    other_keys = ["otype", *_IDLE_KEYS.get(member, []), *_SHARE_KEYS.get(member, [])]
-    if issubclass(kind, Grid):
-        kind = _resolve_grid(kind, options)
-        other_keys += ["type", "fixed_point_pos", *_GRID_TOTALS]
-    elif kind in (Composite, CompositeOptimizer):
-        item = Part if kind is Composite else Share
-        options["nested"] = _build_list(member, options.get("nested"), depth, item)
-    elif issubclass(kind, Wrapper):
-        options["nested"] = _build_nested(member, "nested", options.get("nested", {}), depth)
-    types = {option.name: get_args(option.type)[0] for option in dataclasses.fields(kind)}
-    _warn_of_unknown(options, [*types, *other_keys], member)
-    given = {key: value for key, value in options.items() if key in types}
-    return kind(**{k: _truncated(v) if types[k] is int else v for k, v in given.items()})
-
-
-def _parse_member(config: Mapping[str, Any], member: str) -> Any:
-    options = _require_object(member, config.get(member, {}))
-    with _inside(member):
-        return _build(member, options)
+def as_component(member: str, value: object, *, warns: bool = True) -> Any:
+    """Return a member of a configuration, given as itself or as its JSON object."""
+    if not isinstance(value, Component):
+        return _Reader(member, warns).build(member, value)
+    require_kind(member, value, Config.__annotations__[member])
+    return value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,30 +160,26 @@ class Config:
 
         An unknown key is ignored, with a warning that names the nearest known one.
         """
-        parsed: object = config
-        if isinstance(config, str):
-            try:
-                parsed = json.loads(_without_comments(config))
-            except (ValueError, RecursionError) as error:
-                raise ConfigError(f"invalid JSON: {error}") from None
-        members = _require_object("the configuration", parsed)
-        _warn_of_unknown(members, _OTYPES, "the configuration")
-        return cls(**{member: _parse_member(members, member) for member in _OTYPES})
+        members = _config_file.parse(config) if isinstance(config, str) else rules.json_object("the configuration", config)
+        if "parent" in members:
+            raise ConfigError("parent names a file, which only Config.load can look for")
+        _warn_of_unknown(members, BUILT_IN, "the configuration")
+        return cls(**{member: as_component(member, members.get(member, {})) for member in BUILT_IN})
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
-        """Read a UTF-8 file of at most 1 MiB, as `from_json` reads text."""
+        """Read a UTF-8 file of at most 1 MiB, as `from_json` reads text.
+
+        A member "parent" names a file, relative to this one, over which it is a JSON merge patch.
+        """
         try:
-            with naming_file("read", path), Path(path).open(encoding="utf-8-sig") as file:
-                text = file.read(LARGEST_FILE + 1)
-            if len(text) > LARGEST_FILE:
-                raise ConfigError("a configuration may take at most 1 MiB")
-            return cls.from_json(text)
-        except UnicodeDecodeError:
-            raise ConfigError(f"{quoted(path)}: not UTF-8 text; save it as UTF-8") from None
+            return cls.from_json(_config_file.read(path))
         except ConfigError as error:
             raise ConfigError(f"{quoted(path)}: {error}") from None
 
     def to_json(self) -> dict[str, Any]:
         """Return an object that `from_json` and tiny-cuda-nn both read."""
-        return {member: getattr(self, member).to_json() for member in _OTYPES}
+        return {member: getattr(self, member).to_json() for member in BUILT_IN}
+
+
+_DEFAULTS = Config()

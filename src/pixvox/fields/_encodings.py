@@ -8,6 +8,7 @@ import numpy as np
 from pixvox.errors import ConfigError
 from pixvox.fields import _rules as rules
 from pixvox.fields._component import Component, Finite, Flag, list_of, require_kind
+from pixvox.fields._custom import CustomEncoding
 
 MOST_DIMS = 4096
 
@@ -16,6 +17,7 @@ MOST_DIMS = 4096
 Interpolation: TypeAlias = Literal["Linear", "Smoothstep", "Nearest"]
 Hash: TypeAlias = Literal["CoherentPrime", "Prime", "ReversedPrime", "BaseConvert", "Rng"]
 Reduction: TypeAlias = Literal["Concatenation", "Sum", "Product"]
+IndexRule: TypeAlias = Literal["Current", "Legacy"]
 
 _Frequencies: TypeAlias = Annotated[int, rules.whole(1, 64)]
 _Bins: TypeAlias = Annotated[int, rules.one_of(*(2**power for power in range(11)))]
@@ -28,6 +30,9 @@ class Grid(Component):
     base_resolution: Annotated[int, rules.whole(1, 2**24)] = 16
     interpolation: Annotated[Interpolation, rules.one_of(*get_args(Interpolation))] = "Linear"
     stochastic_interpolation: Flag = False
+    fixed_point_pos: Flag = False
+    index_rule: Annotated[IndexRule, rules.one_of(*get_args(IndexRule))] = "Current"
+    exact_resolutions: Flag = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +40,11 @@ class HashGrid(Grid):
     """Grids of rising resolution, hashed into 2 ** log2_hashmap_size entries where larger.
 
     Level l has about base_resolution * per_level_scale ** l vertices along each axis of the unit
-    cube. With stochastic_interpolation, a sample's gradient goes to one corner of its cell.
+    cube. With stochastic_interpolation, a sample's gradient goes to one corner of its cell. With
+    fixed_point_pos, the 32 bits of each input are an unsigned fraction of 2 ** 32.
+
+    For checkpoints, index_rule="Legacy" indexes the tables as tiny-cuda-nn 1.x did, and
+    exact_resolutions sizes them as a platform does whose rounding hits whole resolutions exactly.
     """
 
     otype = "HashGrid"
@@ -210,4 +219,5 @@ Encoding: TypeAlias = (
     | SphericalHarmonics
     | NRC
     | Composite
+    | CustomEncoding
 )

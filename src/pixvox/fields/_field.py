@@ -2,21 +2,31 @@ import weakref
 from dataclasses import dataclass
 from typing import Any, Generic, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from pixvox import _core
 from pixvox._device import resolve_device
 from pixvox._typing import AnyArray, ArrayT, FilePath
+from pixvox.errors import ArgumentError
+from pixvox.fields import _checkpoint as checkpoints
 from pixvox.fields import _model_file
 from pixvox.fields import _rules as rules
+from pixvox.fields import _snapshot as snapshots
+from pixvox.fields._component import require_kind
+from pixvox.fields._device_function import device_function
 from pixvox.fields._encodings import Encoding
-from pixvox.fields._native import field_module
-from pixvox.fields._networks import MLP
+from pixvox.fields._native import build_model, check_precision
+from pixvox.fields._networks import MLP, Precision
+
+HOW_TO_SWITCH_RULE = "The grid's index_rule chooses: 'Legacy' for 1.x, and 'Current' for 2.0."
 
 check_seed = rules.whole(0, 2**32 - 1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Gradients(Generic[ArrayT]):
-    """What `Field.backward` returns: float32 ``(n_params,)`` and ``(n, n_input_dims)``."""
+    """What `Field.backward` returns: float32 ``(n_params,)``, and an array like the inputs."""
 
     params: ArrayT
     inputs: ArrayT
@@ -32,6 +42,10 @@ class Field:
         network: The network.
         device: "cpu", "cuda" or "cuda:N". By default a GPU if there is one.
         seed: Picks the initial parameters, which are those of tiny-cuda-nn's Trainer.
+        precision: Of the weights and activations on a GPU. The CPU computes in float32.
+        jit_fusion: True compiles encoding and network into one kernel, False compiles nothing,
+            and None takes whichever path is faster for each batch.
+        deterministic: Makes gradients, and so training, repeat bit for bit on one kind of device.
 
     Attributes:
         metadata: Anything that JSON can hold, saved and loaded with the field.
@@ -46,32 +60,41 @@ class Field:
         network: MLP,
         device: str | None = None,
         seed: int = 1337,
+        precision: Precision = "float16",
+        jit_fusion: bool | None = None,
+        deterministic: bool = False,
     ) -> None:
-        self._module = field_module(n_input_dims, n_output_dims, encoding, network)
-        self._n_input_dims = int(n_input_dims)
+        require_kind("network", network, MLP)
+        self._model = build_model(n_input_dims, encoding, network, n_output_dims)
+        self._model.jit_fusion = jit_fusion
+        self._precision = check_precision(precision)
+        self._deterministic = bool(rules.flag("deterministic", deterministic))
+        self._max_level: _core.Array | None = None
+        self._shared_max_level: _core.Array | None = None
         self._encoding = encoding
         self._network = network
         self._trainers: weakref.WeakSet[_core.Trainer] = weakref.WeakSet()
         self.metadata: dict[str, Any] = {}
 
-        generator_seed = _core.trainer_generator_seed(check_seed("seed", seed))
-        self._weights = self._module.initial_params(generator_seed, resolve_device(device))
+        self._generator_seed = _core.trainer_generator_seed(check_seed("seed", seed))
+        self._draws = 0
+        self._weights = self._draw_params(resolve_device(device))
         self._working_weights = self._weights
-        if self.device != "cpu":
-            self._working_weights = _core.empty(self.n_params, "float16", self.device)
+        if self.device != "cpu" and self._precision != "float32":
+            self._working_weights = _core.empty(self.n_params, self._precision, self.device)
         self._update_working_weights()
 
     @property
     def n_input_dims(self) -> int:
-        return self._n_input_dims
+        return self._model.n_input_dims
 
     @property
     def n_output_dims(self) -> int:
-        return self._module.n_output_dims
+        return self._model.n_output_dims
 
     @property
     def n_params(self) -> int:
-        return self._module.n_params
+        return self._model.n_params
 
     @property
     def encoding(self) -> Encoding:
@@ -85,27 +108,105 @@ class Field:
     def device(self) -> str:
         return self._weights.device
 
+    @property
+    def precision(self) -> Precision:
+        return self._precision
+
+    @property
+    def deterministic(self) -> bool:
+        return self._deterministic
+
+    @property
+    def jit_fusion(self) -> bool | None:
+        """As given, until a compilation fails and turns it to False."""
+        return self._model.jit_fusion
+
+    @jit_fusion.setter
+    def jit_fusion(self, wanted: bool | None) -> None:
+        self._model.jit_fusion = wanted
+
+    @property
+    def layer_sizes(self) -> list[tuple[int, int]]:
+        """The rows and columns of each matrix, with padding."""
+        return self._model.layer_sizes
+
+    def set_max_level(self, fraction: float | AnyArray | None) -> None:
+        """Use only this fraction of each grid's levels, or all of them again for None.
+
+        An array, float32 on the field's device, gives one fraction for each sample of later calls.
+        A recorded graph follows a change from one number to another.
+        """
+        if rules.is_number(fraction):
+            self._shared_max_level = self._shared_max_level or _core.empty((), device=self.device)
+            self._shared_max_level.copy_from(np.array(rules.finite("fraction", fraction), np.float32))
+            self._max_level = self._shared_max_level
+        else:
+            self._max_level = None if fraction is None else _core.asarray(fraction)  # type: ignore[arg-type]
+
     def __call__(self, inputs: ArrayT, *, out: ArrayT | None = None) -> ArrayT:
         """Evaluate the field.
 
         Args:
-            inputs: Positions, float32 ``(n, n_input_dims)``, on the field's device.
+            inputs: Positions, ``(..., n_input_dims)``, on the field's device.
             out: Where to write; allocated beside ``inputs``, in its array type, if omitted.
 
         Returns:
-            Values, float32 ``(n, n_output_dims)``.
+            Values, ``(..., n_output_dims)``, float32 unless ``out`` is of a half type.
         """
-        return self._module.inference(inputs, self._working_weights, out)
+        wanted = True if out is None else out
+        return self._model.forward(inputs, self._working_weights, wanted, max_level=self._max_level)[0]
 
     def backward(self, inputs: ArrayT, output_gradient: AnyArray) -> Gradients[ArrayT]:
         """Return the gradients of a loss, given its gradient with respect to ``field(inputs)``.
 
         Args:
-            inputs: Positions, float32 ``(n, n_input_dims)``, on the field's device.
-            output_gradient: float32 ``(n, n_output_dims)``, of any magnitude.
+            inputs: Positions, ``(..., n_input_dims)``, on the field's device.
+            output_gradient: ``(..., n_output_dims)``, of any magnitude.
         """
-        of_params, of_inputs = self._module.backward(inputs, self._working_weights, output_gradient)
+        of_params, of_inputs = self._model.backward(
+            inputs, self._working_weights, output_gradient, max_level=self._max_level, deterministic=self.deterministic
+        )
         return Gradients(params=of_params, inputs=of_inputs)
+
+    def input_gradient(self, inputs: ArrayT, output: int = 0) -> ArrayT:
+        """Return the derivative of one output with respect to the inputs, in an array like them."""
+        rules.whole(0, self.n_output_dims - 1)("output", output)
+        gradient: ArrayT = self._model.input_gradient(inputs, self._working_weights, output, self._max_level)
+        return gradient
+
+    def activations(self, inputs: ArrayT, layer: int) -> ArrayT:
+        """Return a layer's values in float32. Layer 0 is the encoded input, the last the output."""
+        return self._model.activations(inputs, self._working_weights, layer, self._max_level)
+
+    def visualize_activation(self, inputs: AnyArray, layer: int, neuron: int, *, rgba: bool = False) -> NDArray[np.float32]:
+        """Return one neuron's values on the host. Both indices are clamped to the network.
+
+        With `rgba`, each becomes a colour: red where it is negative and green where positive.
+        """
+        layer = min(max(layer, 0), len(self.layer_sizes))
+        values = self.activations(_core.asarray(inputs), layer).numpy()
+        value: NDArray[np.float32] = values[..., min(max(neuron, 0), values.shape[-1] - 1)]
+        channels = [(-value).clip(0), value.clip(0), np.zeros_like(value), np.ones_like(value)]
+        return np.stack(channels, axis=-1) if rgba else value
+
+    def device_function(self, name: str = "evaluate_field") -> str:
+        """Return C++20 source, for NVRTC or nvcc, that evaluates the field inside your own kernel.
+
+        It defines ``name(params, inputs, outputs)``, where ``params`` is `working_params`, and the
+        others are one sample's arrays of float. All lanes of a warp must call it together.
+        """
+        if self.precision != "float16":
+            raise ArgumentError(f"precision is {self.precision!r}; a device function needs 'float16'")
+        return device_function(self._model, name)
+
+    @property
+    def working_params(self) -> _core.Array:
+        """The parameters as the kernels read them. This follows training; do not write to it."""
+        return self._working_weights
+
+    def initialize_params(self) -> None:
+        """Draw new initial parameters, from where the seed's generator left off."""
+        self.set_params(self._draw_params(self.device))
 
     def get_params(self) -> _core.Array:
         """Return a copy of the parameters, float32 ``(n_params,)``: network, then encoding."""
@@ -125,6 +226,7 @@ class Field:
             n_output_dims=self.n_output_dims,
             encoding=self.encoding,
             network=self.network,
+            precision=self.precision,
             params=self._weights.numpy(),
             metadata=dict(self.metadata),
         )
@@ -140,16 +242,56 @@ class Field:
             encoding=saved.encoding,
             network=saved.network,
             device=device,
+            precision=saved.precision,
         )
         field.set_params(saved.params)
         field.metadata = saved.metadata
         return field
+
+    def save_snapshot(self, path: FilePath, *, precision: Precision | None = None) -> None:
+        """Write the parameters for tiny-cuda-nn, as JSON if the name ends in .json.
+
+        `precision` is "float16" or "float32"; by default the first only if it is the field's.
+        """
+        snapshots.write(path, snapshots.of_params(self._weights.numpy(), self._snapshot_dtype(precision)))
+
+    @classmethod
+    def from_snapshot(
+        cls, path: FilePath, n_input_dims: int, n_output_dims: int, *, encoding: Encoding, network: MLP,
+        device: str | None = None, precision: Precision = "float16",
+    ) -> Self:
+        """Read a snapshot of tiny-cuda-nn's, which holds no configuration of its own."""
+        require_kind("network", network, MLP)
+        build_model(n_input_dims, encoding, network, n_output_dims)
+        with snapshots.reading(path) as snapshot:
+            params = snapshots.params_of(snapshot)
+            layout = checkpoints.layout_of(len(params), "it", n_input_dims, encoding, network, n_output_dims)
+        checkpoints.tell_of_resolutions(layout, encoding)
+        checkpoints.tell_of_index_rule(n_input_dims, layout.encoding, HOW_TO_SWITCH_RULE)
+        return cls._from_layout(layout, network, params, device=device, precision=precision)
 
     def __repr__(self) -> str:
         return (
             f"Field({self.n_input_dims}, {self.n_output_dims}, encoding={self.encoding}, "
             f"network={self.network}, device={self.device!r})"
         )
+
+    @classmethod
+    def _from_layout(cls, layout: checkpoints.Layout, network: MLP, params: NDArray[np.float32], **options: Any) -> Self:
+        dims = layout.model.n_input_dims, layout.model.n_output_dims
+        field = cls(*dims, encoding=layout.encoding, network=network, **options)
+        field.set_params(layout.widened(params))
+        return field
+
+    def _snapshot_dtype(self, precision: Precision | None) -> np.dtype[Any]:
+        default = "float16" if self.precision == "float16" else "float32"
+        return np.dtype(str(rules.one_of("float16", "float32")("precision", precision or default)))
+
+    def _draw_params(self, device: str) -> _core.Array:
+        params = self._model.initial_params(self._generator_seed, device, first_draw=self._draws)
+        # Biases start at zero, and take no draws.
+        self._draws += self.n_params - (self._model.n_network_params - self._model.n_matrix_params)
+        return params
 
     def _update_working_weights(self) -> None:
         if self._working_weights is not self._weights:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from pixvox.fields._component import Component
+from pixvox.fields._custom import CustomLoss
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,5 +75,5 @@ class Variance(Component):
 
 # In the order of the C++ enum.
 Loss: TypeAlias = (
-    L2 | RelativeL2 | RelativeL2Luminance | L1 | RelativeL1 | Mape | Smape | CrossEntropy | Variance
+    L2 | RelativeL2 | RelativeL2Luminance | L1 | RelativeL1 | Mape | Smape | CrossEntropy | Variance | CustomLoss
 )

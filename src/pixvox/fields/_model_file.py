@@ -15,8 +15,8 @@ from pixvox._typing import FilePath
 from pixvox.errors import ArgumentError, FileError
 from pixvox.fields._config import Config
 from pixvox.fields._encodings import Encoding
-from pixvox.fields._native import field_module
-from pixvox.fields._networks import MLP
+from pixvox.fields._native import build_model, check_precision
+from pixvox.fields._networks import MLP, Precision
 
 FORMAT = "pixvox.field"
 VERSION = 1
@@ -28,6 +28,7 @@ class SavedField:
     n_output_dims: int
     encoding: Encoding
     network: MLP
+    precision: Precision
     params: NDArray[np.float32]
     metadata: dict[str, Any]
 
@@ -46,6 +47,7 @@ def write(path: FilePath, field: SavedField) -> None:
         "n_input_dims": str(field.n_input_dims),
         "n_output_dims": str(field.n_output_dims),
         "config": json.dumps(config),
+        "precision": field.precision,
         "metadata": user_metadata,
     }
     with replacing(path) as file:
@@ -85,7 +87,7 @@ def read(path: FilePath) -> SavedField:
         if not isinstance(metadata, dict):
             raise ValueError("its metadata is not a JSON object")
 
-        count = field_module(n_input_dims, n_output_dims, config.encoding, config.network).n_params
+        count = build_model(n_input_dims, config.encoding, config.network, n_output_dims).n_params
         stored = file.get_slice("params")
         if (stored.get_dtype(), stored.get_shape()) != ("F32", [count]):
             raise ValueError(
@@ -96,6 +98,7 @@ def read(path: FilePath) -> SavedField:
             n_output_dims=n_output_dims,
             encoding=config.encoding,
             network=config.network,
+            precision=check_precision(header.get("precision", "float16")),
             params=file.get_tensor("params"),
             metadata=metadata,
         )

@@ -7,8 +7,10 @@ from pixvox.fields import _encodings as encodings
 from pixvox.fields import _optimizers as optimizers
 from pixvox.fields import _rules as rules
 from pixvox.fields._component import require_kind
+from pixvox.fields._custom import CustomEncoding, CustomLoss
 from pixvox.fields._encodings import Encoding
-from pixvox.fields._networks import MLP, Activation
+from pixvox.fields._losses import Loss
+from pixvox.fields._networks import MLP, Activation, Precision
 
 # Both in the order of their C++ enums.
 _GridType = encodings.HashGrid | encodings.DenseGrid | encodings.TiledGrid
@@ -20,7 +22,12 @@ _BasisType = (
     | encodings.SphericalHarmonics
 )
 
-_dimension_count = rules.whole(1, encodings.MOST_DIMS)
+dimension_count = rules.whole(1, encodings.MOST_DIMS)
+
+
+def check_precision(precision: object) -> Precision:
+    checked: Precision = rules.one_of(*get_args(Precision))("precision", precision)
+    return checked
 
 
 def enum_value(value: object, choices: Any) -> int:
@@ -37,6 +44,7 @@ def _grid(n_inputs: int, grid: encodings.Grid) -> _core.Encoding:
     options["type"] = enum_value(grid, _GridType)
     options["hash"] = enum_value(options["hash"], encodings.Hash)
     options["interpolation"] = enum_value(grid.interpolation, encodings.Interpolation)
+    options["legacy_index"] = grid.index_rule == "Legacy"
     if isinstance(grid, encodings.DenseGrid):
         options["per_level_scale"] = grid._resolved_scale()
     return _core.Encoding.grid(n_inputs, options)
@@ -72,32 +80,33 @@ def _encoding(n_inputs: int, encoding: Encoding) -> _core.Encoding:
             return basis(encoding, encoding.n_bins)
         case encodings.SphericalHarmonics():
             return basis(encoding, encoding.degree)
+        case CustomEncoding():
+            return _core.Encoding.formula(n_inputs, *encoding._steps(n_inputs))
         case encodings.Empty():
             # No frequencies give no columns.
             return basis(encodings.Frequency(), 0)
 
 
-def _checked_encoding(n_input_dims: int, encoding: Encoding) -> _core.Encoding:
+def build_model(
+    n_input_dims: int, encoding: Encoding, network: MLP | None = None, n_output_dims: int = 0
+) -> _core.Model:
+    """Return an encoding, alone or joined to a network."""
     require_kind("encoding", encoding, Encoding)
-    return _encoding(_dimension_count("n_input_dims", n_input_dims), encoding)
-
-
-def encoding_module(n_input_dims: int, encoding: Encoding) -> _core.Module:
-    """Return an encoding that stands alone."""
-    return _core.Module(_checked_encoding(n_input_dims, encoding))
-
-
-def field_module(
-    n_input_dims: int, n_output_dims: int, encoding: Encoding, network: MLP
-) -> _core.Module:
-    """Return an encoding joined to a network."""
-    require_kind("network", network, MLP)
+    native = _encoding(dimension_count("n_input_dims", n_input_dims), encoding)
+    if network is None:
+        return _core.Model(native)
     options = vars(network) | {
         "activation": enum_value(network.activation, Activation),
         "output_activation": enum_value(network.output_activation, Activation),
     }
-    n_outputs = _dimension_count("n_output_dims", n_output_dims)
-    return _core.Module(_checked_encoding(n_input_dims, encoding), options, n_outputs)
+    return _core.Model(native, options, dimension_count("n_output_dims", n_output_dims))
+
+
+def loss_options(loss: Loss) -> dict[str, Any]:
+    """Return the members of C++'s TrainingLoss that the loss decides."""
+    if isinstance(loss, CustomLoss):
+        return {"type": 0, "formula": loss._steps()}
+    return {"type": enum_value(loss, Loss), "formula": None}
 
 
 def optimizer_options(optimizer: optimizers.Optimizer, n_params: int = 0) -> dict[str, Any]:
@@ -116,6 +125,7 @@ def optimizer_options(optimizer: optimizers.Optimizer, n_params: int = 0) -> dic
         "type": enum_value(optimizer, optimizers.Optimizer),
         "learning_rate": first_given("learning_rate"),
         "update": vars(optimizers.Adam()) | given,
+        "shampoo": vars(optimizers.Shampoo()) | given,
         "schedule": vars(optimizers.ExponentialDecay()) | given,
         "blend": first_given("decay", "alpha"),
         "period": first_given("n_samples", "n_steps", "batch_size_multiplier"),

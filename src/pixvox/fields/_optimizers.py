@@ -6,6 +6,7 @@ from pixvox.fields import _rules as rules
 from pixvox.fields._component import Component, Flag, NotNegative, list_of, require_kind
 
 _DecayRate: TypeAlias = Annotated[float, rules.decay_rate]
+_Fraction: TypeAlias = Annotated[float, rules.real("a number from 0 to 1", lambda x: 0 <= x <= 1)]
 _Step: TypeAlias = Annotated[int, rules.whole(0, 2**32 - 1)]
 _Period: TypeAlias = Annotated[int, rules.whole(1, 2**32 - 1)]
 
@@ -65,6 +66,26 @@ class Novograd(Component):
     absolute_decay: NotNegative = 0.0
 
 
+@dataclass(frozen=True, kw_only=True)
+class Shampoo(Component):
+    """Adam's step, preconditioned from both sides of each matrix, whose sides are at most 1024."""
+
+    otype = "Shampoo"
+
+    learning_rate: NotNegative = 1e-3
+    beta1: _DecayRate = 0.9
+    beta2: _DecayRate = 0.99
+    beta3: _DecayRate = 0.9
+    beta_shampoo: _DecayRate = 0.9
+    epsilon: NotNegative = 1e-8
+    identity: _Fraction = 0.01
+    l2_reg: NotNegative = 1e-5
+    relative_decay: NotNegative = 0.0
+    absolute_decay: NotNegative = 0.0
+    cg_on_momentum: Flag = True
+    frobenius_normalization: Flag = True
+
+
 def _optimizer(name: str, value: object) -> object:
     require_kind(name, value, Optimizer)
     return value
@@ -117,7 +138,7 @@ class Lookahead(Wrapper):
 
     otype = "Lookahead"
 
-    alpha: Annotated[float, rules.real("a number from 0 to 1", lambda x: 0 <= x <= 1)] = 0.5
+    alpha: _Fraction = 0.5
     n_steps: _Period = 16
 
 
@@ -176,4 +197,11 @@ Optimizer: TypeAlias = (
     | Lookahead
     | Batched
     | CompositeOptimizer
+    | Shampoo
 )
+
+
+def children(optimizer: Optimizer) -> list[Optimizer]:
+    if isinstance(optimizer, CompositeOptimizer):
+        return [share.optimizer for share in optimizer.nested]
+    return [optimizer.nested] if isinstance(optimizer, Wrapper) else []

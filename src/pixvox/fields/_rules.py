@@ -3,7 +3,7 @@
 import math
 import numbers
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -50,13 +50,23 @@ def real(
     return check
 
 
+def folded(name: object) -> str:
+    return name.casefold().replace(" ", "") if isinstance(name, str) else ""
+
+
+def json_object(name: str, value: object) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise refusal(name, value, "a JSON object")
+    return dict(value)
+
+
 def one_of(*choices: int | str | bool) -> Rule:
-    """Strings match whatever their case."""
+    """Strings match whatever their case and spaces."""
 
     def check(name: str, value: Any) -> int | str | bool:
         for choice in choices:
             if isinstance(choice, str):
-                if isinstance(value, str) and value.casefold() == choice.casefold():
+                if isinstance(value, str) and folded(value) == folded(choice):
                     return choice
             elif isinstance(value, numbers.Integral | np.bool_) and value == choice:
                 return choice

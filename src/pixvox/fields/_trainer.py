@@ -1,46 +1,75 @@
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias, get_args
+
+import numpy as np
+
 from pixvox import _core
-from pixvox._typing import AnyArray
-from pixvox.errors import ConfigError
+from pixvox._typing import AnyArray, ArrayT, FilePath
+from pixvox.errors import ArgumentError, ConfigError
+from pixvox.fields import _checkpoint as checkpoints
+from pixvox.fields import _hyperparams as hyperparams
 from pixvox.fields import _rules as rules
+from pixvox.fields import _snapshot as snapshots
 from pixvox.fields._component import require_kind
-from pixvox.fields._field import Field
+from pixvox.fields._field import HOW_TO_SWITCH_RULE, Field
 from pixvox.fields._losses import Loss, RelativeL2, RelativeL2Luminance
-from pixvox.fields._native import enum_value, optimizer_options
+from pixvox.fields._native import loss_options, optimizer_options
+from pixvox.fields._networks import Precision
+from pixvox.fields._optimizer_state import OptimizerState, Writes
 from pixvox.fields._optimizers import Adam, Optimizer
 
+# In the order of the C++ enum.
+GradientMode: TypeAlias = Literal["Accumulate", "Overwrite", "Ignore"]
+
+_GRADIENT_MODES = get_args(GradientMode)
+_gradient_mode = rules.one_of(*_GRADIENT_MODES)
+_FORWARD, _BACKWARD, _STEP = range(3)
 _DEFAULT_LOSS = RelativeL2()
 _DEFAULT_OPTIMIZER = Adam()
+# tiny-cuda-nn saves no master weights, and passes over a key that it does not know.
+_MASTER_KEY = "master_params_binary"
 
 
 class Trainer:
     """Fits a field's parameters, in place, to batches of positions and target values.
 
-    A batch is float32 ``inputs`` of shape ``(n, n_input_dims)`` and float32 ``targets`` of shape
-    ``(n, n_output_dims)``, on the field's device or on the host. ``pdf``, shaped like ``targets``,
+    A batch is float32 ``inputs`` of shape ``(..., n_input_dims)`` and float32 ``targets`` of shape
+    ``(..., n_output_dims)``, on the field's device or on the host. ``pdf``, shaped like ``targets``,
     is the density that each was sampled with, and divides its term of the loss.
 
-    On a GPU, calls return before their work has ended; only `read_loss`, `learning_rate` and
-    `n_steps` wait for it.
+    On a GPU, calls return before their work has ended; only `read_loss`, `learning_rate`,
+    `n_steps` and snapshots wait for it.
+
+    Args:
+        field: What is trained.
+        loss: Of each output, averaged over the batch.
+        optimizer: What moves the parameters.
+        eikonal_weight: Adds this times the mean of (|gradient of output 0| - 1) ** 2 to the loss.
+        perturbation_sigma: The standard deviation of logistic noise on what the loss sees.
     """
 
     def __init__(
-        self, field: Field, *, loss: Loss = _DEFAULT_LOSS, optimizer: Optimizer = _DEFAULT_OPTIMIZER
+        self,
+        field: Field,
+        *,
+        loss: Loss = _DEFAULT_LOSS,
+        optimizer: Optimizer = _DEFAULT_OPTIMIZER,
+        eikonal_weight: float = 0.0,
+        perturbation_sigma: float = 0.0,
     ) -> None:
         require_kind("field", field, Field)
-        require_kind("loss", loss, Loss)
         require_kind("optimizer", optimizer, Optimizer)
-        if isinstance(loss, RelativeL2Luminance) and field.n_output_dims < 3:
-            raise ConfigError(
-                f"n_output_dims is {field.n_output_dims}; RelativeL2Luminance needs at least 3"
-            )
         self._field = field
+        self._extras = {
+            "eikonal_weight": rules.not_negative("eikonal_weight", eikonal_weight),
+            "perturbation_sigma": rules.not_negative("perturbation_sigma", perturbation_sigma),
+            "noise_seed": field._generator_seed,
+            "first_noise_draw": field._draws,
+        }
         self._native = _core.Trainer(
-            field._module,
-            field._weights,
-            field._working_weights,
-            enum_value(loss, Loss),
-            optimizer_options(optimizer),
+            field._model, field._weights, field._working_weights, self._loss_options(loss), optimizer_options(optimizer)
         )
+        self._adopt_config(loss, optimizer)
         field._trainers.add(self._native)
 
     @property
@@ -48,38 +77,92 @@ class Trainer:
         return self._field
 
     @property
+    def loss(self) -> Loss:
+        return self._loss
+
+    @loss.setter
+    def loss(self, loss: Loss) -> None:
+        self._configure(loss, self._optimizer)
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """Its configuration; `learning_rate` tells the rate in use."""
+        return self._optimizer
+
+    @property
+    def optimizer_state(self) -> OptimizerState:
+        """The rate and step count of the optimizer, and of each one inside it."""
+        return self._state
+
+    @property
     def learning_rate(self) -> float:
         """The optimizer's rate, before any decay. Later steps follow it, replayed ones too."""
-        return self._native.read_learning_rate()
+        return self._state.learning_rate
 
     @learning_rate.setter
     def learning_rate(self, value: float) -> None:
-        self._native.set_learning_rate(rules.not_negative("learning_rate", value))
+        self._state.learning_rate = value
 
     @property
     def n_steps(self) -> int:
         """How many times the optimizer has stepped."""
-        return self._native.read_steps()
+        return self._state.n_steps
 
-    def step(self, inputs: AnyArray, targets: AnyArray, *, pdf: AnyArray | None = None) -> None:
+    def step(
+        self,
+        inputs: AnyArray,
+        targets: AnyArray | None = None,
+        *,
+        pdf: AnyArray | None = None,
+        output_gradient: AnyArray | None = None,
+        input_gradient: AnyArray | None = None,
+        gradient_mode: GradientMode = "Accumulate",
+        use_inference_params: bool = False,
+    ) -> None:
         """Do `backward` and `optimizer_step`, as one graph on a GPU. Skip an empty batch."""
-        self._native.step(inputs, targets, pdf)
+        self._run(_STEP, inputs, targets, pdf, output_gradient, input_gradient, gradient_mode, use_inference_params)
 
-    def forward(self, inputs: AnyArray, targets: AnyArray, *, pdf: AnyArray | None = None) -> None:
-        """Compute a batch's loss, for `read_loss`, and change nothing else."""
-        self._native.forward(inputs, targets, pdf)
+    def forward(
+        self, inputs: AnyArray, targets: AnyArray, *, pdf: AnyArray | None = None, use_inference_params: bool = False
+    ) -> None:
+        """Compute a batch's loss, for `read_loss`, and change no parameter or gradient."""
+        self._run(_FORWARD, inputs, targets, pdf, None, None, "Ignore", use_inference_params)
 
-    def backward(self, inputs: AnyArray, targets: AnyArray, *, pdf: AnyArray | None = None) -> None:
-        """Compute a batch's loss, and add its gradient to what the next optimizer step applies."""
-        self._native.backward(inputs, targets, pdf)
+    def backward(
+        self,
+        inputs: AnyArray,
+        targets: AnyArray | None = None,
+        *,
+        pdf: AnyArray | None = None,
+        output_gradient: AnyArray | None = None,
+        input_gradient: AnyArray | None = None,
+        gradient_mode: GradientMode = "Accumulate",
+        use_inference_params: bool = False,
+    ) -> None:
+        """Compute a batch's loss, and add its gradient to what the next optimizer step applies.
+
+        Args:
+            inputs: The positions.
+            targets: The values that they should have.
+            pdf: The density that each target was sampled with.
+            output_gradient: In place of targets, the gradient of a loss computed elsewhere.
+            input_gradient: Where to write the inputs' gradient: like them, on the field's device.
+            gradient_mode: Whether to add to the gradient so far, replace it, or leave it alone.
+            use_inference_params: Evaluate the field's smoothed weights, not those in training.
+        """
+        self._run(_BACKWARD, inputs, targets, pdf, output_gradient, input_gradient, gradient_mode, use_inference_params)
 
     def optimizer_step(self) -> None:
         """Apply the gradient gathered so far, and clear it."""
         self._native.optimizer_step()
 
+    def input_gradient(self, inputs: ArrayT, output: int = 0) -> ArrayT:
+        """Return `Field.input_gradient`. The gradient gathered so far stays as it is."""
+        return self._field.input_gradient(inputs, output)
+
     def read_loss(self) -> float:
         """Return the mean loss of the latest batch, before its step; 0 for an empty one."""
-        return self._native.read_loss()
+        return float(self._native.read(self._native.loss)[0])
 
     def get_gradient(self) -> _core.Array:
         """Return a copy of the gradient gathered so far, float32 ``(n_params,)``."""
@@ -88,3 +171,76 @@ class Trainer:
     def set_gradient(self, gradient: AnyArray) -> None:
         """Overwrite the gradient gathered so far with float32 ``(n_params,)`` from any device."""
         _core.overwrite(self._native.gradient, gradient, "gradient")
+
+    def update_hyperparams(self, update: Mapping[str, Any]) -> None:
+        """Change the keys given under "optimizer" and "loss". The optimizer keeps its state."""
+        update = rules.json_object("update", update)
+        changes = update.get("optimizer", {})
+        optimizer = hyperparams.updated_optimizer(self._optimizer, changes)
+        self._configure(hyperparams.updated_loss(self._loss, update.get("loss", {})), optimizer)
+        for state, rate in hyperparams.new_rates(self._state, optimizer, changes):
+            state.learning_rate = rate
+
+    def save_snapshot(self, path: FilePath, *, precision: Precision | None = None) -> None:
+        """Write what `Field.save_snapshot` does, and the optimizer's state."""
+        dtype = self._field._snapshot_dtype(precision)
+        inference = self._native.read(self._field._weights)
+        snapshot = snapshots.of_params(inference, dtype)
+        snapshot[_MASTER_KEY] = self._native.read(self._native.trained_weights[0])
+        snapshot["optimizer"] = self._state._save(inference, dtype)
+        snapshots.write(path, snapshot)
+
+    def load_snapshot(self, path: FilePath) -> None:
+        """Read the parameters, and the optimizer's state if it is there. A bad file changes nothing."""
+        field = self._field
+        writes: Writes = []
+        with snapshots.reading(path) as snapshot:
+            stored = snapshots.params_of(snapshot)
+            layout = checkpoints.layout_of(len(stored), "it", field.n_input_dims, field.encoding, field.network, field.n_output_dims)
+            if layout.encoding != field.encoding:
+                raise ValueError("its length fits the grid with exact_resolutions=True")
+            inference = layout.widened(stored)
+            master = inference.copy()
+            if _MASTER_KEY in snapshot:
+                master = snapshots.blob(snapshot, _MASTER_KEY, len(master), np.float32).copy()
+            if "optimizer" in snapshot:
+                self._state._load(snapshot["optimizer"], inference, writes)
+        checkpoints.tell_of_index_rule(field.n_input_dims, field.encoding, HOW_TO_SWITCH_RULE)
+        field.set_params(inference)
+        trained, working = self._native.trained_weights
+        trained.copy_from(master)
+        if working.dtype != trained.dtype:
+            _core.trim_and_cast(trained, working)
+        for write in writes:
+            write()
+
+    def _run(
+        self, which: int, inputs: AnyArray, targets: AnyArray | None, pdf: AnyArray | None, output_gradient: AnyArray | None,
+        input_gradient: AnyArray | None, gradient_mode: str, use_inference_params: bool,
+    ) -> None:
+        is_external = output_gradient is not None
+        if is_external and (targets is not None or pdf is not None):
+            raise ArgumentError("output_gradient replaces the loss; give no targets or pdf with it")
+        options = {
+            "targets_are_gradient": is_external,
+            "use_inference_params": use_inference_params,
+            "deterministic": self._field.deterministic,
+            "gradient_mode": _GRADIENT_MODES.index(_gradient_mode("gradient_mode", gradient_mode)),
+        }
+        given = output_gradient if is_external else targets
+        self._native.run(which, inputs, given, pdf, self._field._max_level, input_gradient, options)
+
+    def _loss_options(self, loss: Loss) -> dict[str, Any]:
+        require_kind("loss", loss, Loss)
+        n_outputs = self._field.n_output_dims
+        if isinstance(loss, RelativeL2Luminance) and n_outputs < 3:
+            raise ConfigError(f"n_output_dims is {n_outputs}; RelativeL2Luminance needs at least 3")
+        return loss_options(loss) | self._extras
+
+    def _configure(self, loss: Loss, optimizer: Optimizer) -> None:
+        self._native.configure(self._loss_options(loss), optimizer_options(optimizer))
+        self._adopt_config(loss, optimizer)
+
+    def _adopt_config(self, loss: Loss, optimizer: Optimizer) -> None:
+        self._loss, self._optimizer = loss, optimizer
+        self._state = OptimizerState(self._native, optimizer, self._native.optimizer_arrays)

@@ -1,0 +1,145 @@
+#include "pixvox/fields/layer.h"
+
+#include "../core/launch.cuh"
+#include "../core/mma_typed.cuh"
+#include "pixvox/core/dtype.h"
+#include "slab.cuh"
+
+namespace pixvox::fields {
+namespace {
+
+using gpu::TypedTile;
+
+// The strips of output that one warp makes.
+constexpr int group = 4;
+
+PIXVOX_SHARED int input_strips(const Linear& op) { return divide_up(op.n_inputs(), tile_size); }
+PIXVOX_SHARED int n_groups(const Linear& op) { return divide_up(op.n_outputs(), group * tile_size); }
+PIXVOX_SHARED int n_tiles(const Linear& op) { return n_groups(op) * group * input_strips(op); }
+
+// A warp takes a tile of the weights, padded with zeros, to the place where `multiply` will want it.
+template <class T>
+__global__ void stage_tiles(const Linear op) {
+  const int index = gpu::first_index() / gpu::warp_size, depth = input_strips(op);
+  if (index >= n_tiles(op)) return;
+  const int first_output = (index / (group * depth) * group + index % group) * tile_size;
+  const int first_input = index / group % depth * tile_size;
+  const auto weight = [&](int output, int input) {
+    if (output >= op.n_outputs() || input >= op.n_inputs()) return 0.f;
+    return op.weights[op.backwards ? input * op.columns + output : output * op.columns + input];
+  };
+  TypedTile<T> tile;
+#pragma unroll
+  for (int q = 0; q < 4; ++q) {
+    const int output = first_output + gpu::quadrant_row(q), input = first_input + gpu::quadrant_column(q);
+    tile.set(q, weight(output, input), weight(output, input + 1));
+  }
+#pragma unroll
+  for (int i = 0; i < tile.n_parts; ++i) gpu::store_staged(static_cast<uint4*>(op.scratch), index * tile.n_parts + i, tile.parts[i]);
+}
+
+template <class T>
+__device__ Strip<TypedTile<T>> typed(const FloatStrip& values) {
+  Strip<TypedTile<T>> strip;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    const float* pair = values.tiles[i / 4].values + i % 4 * 2;
+    strip.tiles[i / 4].set(i % 4, pair[0], pair[1]);
+  }
+  return strip;
+}
+
+template <class T>
+__device__ Strip<TypedTile<T>> load_operand(const Slab& slab, const Features& features, int strip) {
+  if constexpr (std::is_same_v<T, float>) {
+    return typed<T>(slab.load_floats(features, strip));
+  } else {
+    const HalfStrip loaded = slab.load(features, strip);
+    return {{{loaded.tiles[0]}, {loaded.tiles[1]}}};
+  }
+}
+
+template <class T>
+__device__ FloatStrip load_values(const Slab& slab, const Features& features, int strip) {
+  if constexpr (std::is_same_v<T, float>) {
+    return slab.load_floats(features, strip);
+  } else {
+    const HalfStrip loaded = slab.load(features, strip);
+    FloatStrip values;
+#pragma unroll
+    for (int i = 0; i < 16; ++i) values.tiles[i / 8].values[i % 8] = convert<float>(reinterpret_cast<const T*>(loaded.tiles[i / 8].quadrants)[i % 8]);
+    return values;
+  }
+}
+
+template <class T>
+__device__ void finish(const Linear& op, const Slab& slab, int strip, FloatStrip sums, const FloatStrip& gate) {
+#pragma unroll
+  for (int i = 0; i < 16; ++i) {
+    float& sum = sums.tiles[i / 8].values[i % 8];
+    const int column = strip * tile_size + gpu::quadrant_column(i % 8 / 2) + i % 2;
+    if (op.bias.data && column < op.n_outputs()) sum += op.bias[column];
+    if (op.applies_relu) sum = relu(sum);
+    if (op.gate && gate.tiles[i / 8].values[i % 8] <= 0) sum = 0;
+  }
+  if (op.out.values.dtype == DType::f32) return slab.store_floats(op.out, strip, sums);
+  const auto rounded = typed<T>(sums);
+  slab.store(op.out, strip, {rounded.tiles[0].parts[0], rounded.tiles[1].parts[0]});
+}
+
+// A warp takes a slab and a group of strips, straight from memory: neighbouring warps share a slab
+// through L1, and all share the weights.
+// Floor: one read of the input and one write of the output, up to a width of about 500.
+template <class T>
+__global__ void __launch_bounds__(gpu::default_block_size, 2) multiply(const __grid_constant__ Linear op) {
+  const int64_t warp = gpu::first_index() / gpu::warp_size;
+  const int groups = n_groups(op), depth = input_strips(op), first_strip = warp % groups * group;
+  if (warp / groups >= op.in.n_slabs()) return;
+  const Slab slab(warp / groups, op.in.rows);
+  FloatStrip sums[group] = {};
+#pragma unroll(sizeof(T) == 2 ? 4 : 1)
+  for (int k = 0; k < depth; ++k) {
+    const auto left = load_operand<T>(slab, op.in, k);
+#pragma unroll
+    for (int n = 0; n < group; ++n) {
+      TypedTile<T> right;
+#pragma unroll
+      for (int i = 0; i < right.n_parts; ++i)
+        right.parts[i] = gpu::load_staged(static_cast<const uint4*>(op.scratch), (first_strip * depth + k * group + n) * right.n_parts + i);
+      gpu::multiply_add(sums[n].tiles[0], left.tiles[0], right);
+      gpu::multiply_add(sums[n].tiles[1], left.tiles[1], right);
+    }
+  }
+#pragma unroll
+  for (int n = 0; n < group; ++n) {
+    const int strip = first_strip + n;
+    if (strip * tile_size >= op.n_outputs()) return;
+    finish<T>(op, slab, strip, sums[n], op.gate ? load_values<T>(slab, op.gate, strip) : FloatStrip{});
+  }
+}
+
+template <class Operation>
+void launch_over_values(const Operation& op, Gpu gpu) {
+  gpu::launch_linear(op.sums.values.n_values(), gpu, [op] __device__(int64_t i) { op.element(i); });
+}
+
+}  // namespace
+
+int64_t scratch_bytes(const Linear& op, Gpu) {
+  const int parts = op.in.values.dtype == DType::f32 ? TypedTile<float>::n_parts : 1;
+  return int64_t{n_tiles(op)} * parts * tile_elements * 2;
+}
+
+void run(const Linear& op, Gpu gpu) {
+  const auto for_warps = [](int64_t warps) { return gpu::LaunchShape{dim3(divide_up(warps * gpu::warp_size, gpu::default_block_size))}; };
+  with_model_type(op.in.values.dtype, [&]<class T>(T) {
+    gpu::launch_kernel(stage_tiles<T>, for_warps(n_tiles(op)), gpu, op);
+    gpu::launch_kernel(multiply<T>, for_warps(op.in.n_slabs() * n_groups(op)), gpu, op);
+  });
+}
+
+void run(const Activate& op, Gpu gpu) { launch_over_values(op, gpu); }
+
+void run(const ThroughActivation& op, Gpu gpu) { launch_over_values(op, gpu); }
+
+}  // namespace pixvox::fields

@@ -1,0 +1,223 @@
+// transpose(delta) * input. A warp sums a square of the result over a run of slabs, straight from
+// memory, and a second kernel adds the runs up in a fixed order.
+// Floor: one read of both operands, up to a width of about 500.
+#include <algorithm>
+
+#include "../core/launch.cuh"
+#include "../core/mma_typed.cuh"
+#include "../core/reduce.cuh"
+#include "pixvox/core/dtype.h"
+#include "pixvox/fields/layer.h"
+#include "slab.cuh"
+
+namespace pixvox::fields {
+namespace {
+
+using gpu::TypedTile;
+
+constexpr int warps_per_block = gpu::default_block_size / gpu::warp_size;
+constexpr int prefetched_slabs = 3;
+
+// Tiles along a square's side.
+template <class T>
+constexpr int side = sizeof(T) == 2 ? 4 : 2;
+
+struct Squares {
+  static constexpr int capacity = 16;
+
+  struct Square {
+    int product, first_row, first_column;
+  };
+
+  WeightProduct products[capacity];
+  int ends[capacity];  // of each product's squares
+  int count, length, runs;
+  int64_t slabs_per_run;
+  float* partial_sums;  // [run][square][tile][value][lane]
+
+  __device__ Square operator[](int index) const {
+    int product = 0;
+    while (index >= ends[product]) ++product;
+    index -= product ? ends[product - 1] : 0;
+    const int across = divide_up(products[product].columns, length);
+    return {product, index / across * length, index % across * length};
+  }
+};
+
+// Sixteen rows of sixteen columns as they lie in memory: a lane has four rows of one pair. Turned
+// into a tile, the pair's columns become its rows r and r + 8.
+template <class T>
+struct Patch {
+  static constexpr int words = sizeof(T) / 2;
+  uint4 bits[words];
+
+  __device__ void load(const T* pair) {
+#pragma unroll
+    for (int i = 0; i < words; ++i) bits[i] = __ldg(reinterpret_cast<const uint4*>(pair) + i);
+  }
+
+  __device__ void keep_rows(int count) {
+#pragma unroll
+    for (int i = 0; i < 4 * words; ++i) {
+      if (i / words >= count) reinterpret_cast<uint32_t*>(bits)[i] = 0;
+    }
+  }
+
+  __device__ TypedTile<T> tile() const {
+    TypedTile<T> result;
+#pragma unroll
+    for (int q = 0; q < 4; ++q) {
+      if constexpr (words == 1) {
+        const auto* rows = reinterpret_cast<const uint32_t*>(bits) + q / 2 * 2;
+        result.parts[0].quadrants[q] = __byte_perm(rows[0], rows[1], q % 2 ? 0x7632 : 0x5410);
+      } else {
+        const auto* values = reinterpret_cast<const float*>(bits) + q / 2 * 4 + q % 2;
+        result.set(q, values[0], values[2]);
+      }
+    }
+    return result;
+  }
+};
+
+// A square's columns of one operand. Tiles beyond the last repeat it, and are not used.
+template <class T>
+class Panel {
+ public:
+  __device__ Panel(const Features& features, int first_column) : tile_stride_(tile_size * features.pitch) {
+    last_tile_ = lesser(side<T>, (features.columns - first_column) / tile_size) - 1;
+    own_ = features.column<T>(first_column + gpu::lane() / 4 * 2) + gpu::lane() % 4 * 8;
+    const int line = gpu::lane() / Patch<T>::words;
+    line_ = features.column<T>(first_column + lesser(2 * line, last_tile_ * tile_size + 14)) + gpu::lane() % Patch<T>::words * 32;
+  }
+
+  __device__ void load(int64_t row) {
+#pragma unroll
+    for (int i = 0; i < side<T>; ++i) patches[i].load(own_ + lesser(i, last_tile_) * tile_stride_ + 2 * row);
+  }
+  __device__ void prefetch(int64_t row) const { gpu::prefetch_to_l2(line_ + 2 * row); }
+
+  Patch<T> patches[side<T>];
+
+ private:
+  const T *own_, *line_;
+  int64_t tile_stride_;
+  int last_tile_;
+};
+
+template <class T>
+__global__ void __launch_bounds__(gpu::default_block_size, sizeof(T) == 2 ? 1 : 2) sum_runs(const __grid_constant__ Squares squares) {
+  constexpr int S = side<T>;
+  const int job = blockIdx.x * warps_per_block + gpu::warp_in_block(), run = job / squares.count;
+  if (run >= squares.runs) return;
+  const Squares::Square square = squares[job % squares.count];
+  const WeightProduct& product = squares.products[square.product];
+  const int64_t begin = run * squares.slabs_per_run * Features::slab_rows;
+  const int64_t end = lesser(product.delta.rows, begin + squares.slabs_per_run * Features::slab_rows);
+  Panel<T> deltas(product.delta, square.first_row), inputs(product.input, square.first_column);
+  deltas.load(begin);
+  inputs.load(begin);
+
+  // All slabs are brought to the scale of the run's largest.
+  float scale = 0;
+  for (int64_t row = begin + gpu::lane() * Features::slab_rows; row < end; row += gpu::warp_size * Features::slab_rows)
+    scale = fmaxf(scale, product.delta.scale(row));
+  scale = gpu::warp_max_magnitude(scale);
+  const float per_scale = 1 / scale;
+
+  FloatTile sums[S][S] = {};
+  float slab_scale = product.delta.scale(begin);
+  for (int64_t row = begin; row < end; row += tile_size) {
+    if (row + tile_size > end) {
+#pragma unroll
+      for (int i = 0; i < S; ++i) {
+        deltas.patches[i].keep_rows(end - row - gpu::lane() % 4 * 4);
+        inputs.patches[i].keep_rows(end - row - gpu::lane() % 4 * 4);
+      }
+    }
+    TypedTile<T> left[S], right[S];
+#pragma unroll
+    for (int i = 0; i < S; ++i) left[i] = deltas.patches[i].tile(), right[i] = inputs.patches[i].tile();
+    if constexpr (std::is_same_v<T, __half>) {
+      const __half2 ratio = __float2half2_rn(slab_scale * per_scale);
+#pragma unroll
+      for (int i = 0; i < 4 * S; ++i) {
+        uint32_t& pair = left[i / 4].parts[0].quadrants[i % 4];
+        pair = gpu::bits_of(gpu::pair_of(pair) * ratio);
+      }
+    }
+    if (row + tile_size < end) {
+      deltas.load(row + tile_size);
+      inputs.load(row + tile_size);
+      slab_scale = product.delta.scale(row + tile_size);
+    }
+    const int64_t ahead = row + prefetched_slabs * Features::slab_rows;
+    if (row % Features::slab_rows == 0 && ahead < end) deltas.prefetch(ahead), inputs.prefetch(ahead);
+#pragma unroll
+    for (int i = 0; i < S * S; ++i) gpu::multiply_add(sums[i / S][i % S], left[i / S], right[i % S]);
+  }
+
+  float* out = squares.partial_sums + int64_t{job} * S * S * tile_elements + gpu::lane();
+#pragma unroll
+  for (int i = 0; i < S * S * 8; ++i) out[i * gpu::warp_size] = scale * sums[i / 8 / S][i / 8 % S].values[i % 8];
+}
+
+// A block takes one value of every lane, and its warps share out the runs.
+__global__ void add_runs(const __grid_constant__ Squares squares) {
+  __shared__ float totals[warps_per_block][gpu::warp_size];
+  const int across = squares.length / tile_size, per_square = across * across * 8, warp = threadIdx.x / gpu::warp_size;
+  const Squares::Square square = squares[blockIdx.x / per_square];
+  const WeightProduct& product = squares.products[square.product];
+  const int tile = blockIdx.x % per_square / 8, value = blockIdx.x % 8;
+  const int row = square.first_row + tile / across * tile_size + gpu::lane() / 4 * 2 + value / 2 % 2;
+  const int column = square.first_column + tile % across * tile_size + (gpu::lane() % 4 * 2 + value % 2) * 2 + value / 4;
+  const bool exists = row < product.rows && column < product.columns;
+  float total = 0;
+#pragma unroll 8
+  for (int run = warp; exists && run < squares.runs; run += warps_per_block)
+    total += squares.partial_sums[(int64_t{run} * gridDim.x + blockIdx.x) * gpu::warp_size + gpu::lane()];
+  totals[warp][gpu::lane()] = total;
+  __syncthreads();
+  if (warp != 0 || !exists) return;
+  for (int other = 1; other < warps_per_block; ++other) total += totals[other][gpu::lane()];
+  product.gradient[int64_t{row} * product.columns + column] += total;
+}
+
+// visit(value of the type, squares, the most runs that any batch gets) for one launch after another.
+template <class Visit>
+void for_each_launch(const WeightGradient& op, Gpu gpu, Visit&& visit) {
+  for (size_t first = 0; first < op.products.size(); first += Squares::capacity) {
+    const Features& batch = op.products[first].delta;
+    with_model_type(batch.values.dtype, [&]<class T>(T type) {
+      Squares squares{.length = side<T> * tile_size, .partial_sums = static_cast<float*>(op.scratch)};
+      for (size_t i = 0; i < Squares::capacity && first + i < op.products.size(); ++i) {
+        const WeightProduct& product = squares.products[i] = op.products[first + i];
+        squares.ends[i] = squares.count += divide_up(product.rows, squares.length) * divide_up(product.columns, squares.length);
+      }
+      const int resident = gpu.properties.multiprocessors * warps_per_block * (sizeof(T) == 2 ? 1 : 2);
+      const int64_t most_runs = std::clamp<int64_t>(resident / squares.count, 1, divide_up(batch.n_slabs(), 4));
+      squares.slabs_per_run = divide_up(batch.n_slabs(), most_runs);
+      squares.runs = divide_up(batch.n_slabs(), squares.slabs_per_run);
+      visit(type, squares, most_runs);
+    });
+  }
+}
+
+}  // namespace
+
+// It never shrinks as the batch grows, so scratch for a batch serves any part of it.
+int64_t scratch_bytes(const WeightGradient& op, Gpu gpu) {
+  int64_t floats = 0;
+  for_each_launch(op, gpu, [&](auto, const Squares& squares, int64_t most_runs) {
+    floats = greater(floats, most_runs * squares.count * squares.length * squares.length);
+  });
+  return floats * sizeof(float);
+}
+
+void run(const WeightGradient& op, Gpu gpu) {
+  for_each_launch(op, gpu, [&]<class T>(T, const Squares& squares, int64_t) {
+    gpu::launch_kernel(sum_runs<T>, {dim3(divide_up(squares.runs * squares.count, warps_per_block))}, gpu, squares);
+    gpu::launch_kernel(add_runs, {dim3(squares.count * side<T> * side<T> * 8)}, gpu, squares);
+  });
+}
+
+}  // namespace pixvox::fields

@@ -1,0 +1,192 @@
+// How samples enter and leave the fused network, and where it keeps them in between.
+#pragma once
+
+#include "encoder.cuh"
+#include "pixvox/fields/mlp.h"
+#include "slab.cuh"
+
+namespace pixvox::fields {
+
+// A slab's strips in shared memory, as four rows of quadrants in a matrix that a team shares.
+struct SharedStrips {
+  gpu::SharedMatrix matrix;
+
+  __device__ void store(int strip, const HalfStrip& values) const {
+    matrix.store(0, strip, values.tiles[0]);
+    matrix.store(1, strip, values.tiles[1]);
+  }
+  __device__ HalfStrip load(int strip) const {
+    return {matrix.load<Operand::left>(0, strip), matrix.load<Operand::left>(1, strip)};
+  }
+
+  // Each lane can also reach one whole sample. This numbering avoids bank conflicts.
+  __device__ static int own_row() { return gpu::lane() % 8 * 4 + gpu::lane() / 8; }
+  __device__ __half& own(int column) const {
+    auto* line = static_cast<uint4*>(__cvta_shared_to_generic(matrix.base)) + gpu::lane() + (column >> 3) * (matrix.column_stride / 16);
+    return static_cast<__half*>(__builtin_assume_aligned(line, 16))[column & 7];
+  }
+};
+
+// The same in global memory.
+struct SpilledStrips {
+  Slab slab;
+  const Features& features;
+
+  __device__ void store(int strip, const HalfStrip& values) const { slab.store(features, strip, values); }
+  __device__ HalfStrip load(int strip) const { return slab.load(features, strip); }
+};
+
+// Both kinds of input are fetched while the warp still works on the slab before. `begin` makes the
+// fetched slab the present one, and `for_each` visits its strips.
+
+class StoredInput {
+ public:
+  __device__ StoredInput(const MlpPass& op, const MlpShape& shape, int64_t index)
+      : features_(op.inputs), slab_(index, op.inputs.rows), n_strips_(shape.n_inputs / tile_size) {
+    fetch(index);
+  }
+
+  __device__ void fetch(int64_t index) {
+    slab_ = Slab(index, features_.rows);
+#pragma unroll
+    for (int k = 0; k < n_fetched; ++k) fetched_[k] = k < n_strips_ ? slab_.load(features_, k) : HalfStrip{};
+  }
+
+  __device__ void begin(int64_t, const SharedStrips&) {}
+
+  template <class Visit>
+  __device__ void for_each(const SharedStrips&, Visit&& visit) const {
+#pragma unroll
+    for (int k = 0; k < n_fetched; ++k) {
+      if (k == 0 || k < n_strips_) visit(k, slab_.without_missing_rows(fetched_[k]));
+    }
+PIXVOX_UNROLL_IF_FIXED
+    for (int k = n_fetched; k < n_strips_; ++k) visit(k, slab_.without_missing_rows(slab_.load(features_, k)));
+  }
+
+ private:
+  static constexpr int n_fetched = 2;
+
+  
+
+  const Features& features_;
+  Slab slab_;
+  int n_strips_;
+  HalfStrip fetched_[n_fetched];
+};
+
+// A lane encodes one sample into shared memory.
+template <class Model>
+class EncodedInput {
+ public:
+  __device__ EncodedInput(const MlpPass& op, const MlpShape&, int64_t index) : op_(op) { fetch(index); }
+
+  __device__ void fetch(int64_t index) {
+    if constexpr (fetches) {
+      const int64_t row = lesser(row_of(index), op_.inputs.rows - 1);
+#pragma unroll
+      for (int d = 0; d < n_dims; ++d) next_[d] = __ldg(op_.encoder.inputs + row * n_dims + d);
+    }
+  }
+
+  // Rows beyond the batch repeat its last one, and get no gradient.
+  __device__ void begin(int64_t index, const SharedStrips& strips) {
+#pragma unroll
+    for (int d = 0; d < (fetches ? n_dims : 0); ++d) present_[d] = next_[d];
+    __syncwarp();
+    Encoder::forward(sample(index, nullptr), [&](int column, float value) { strips.own(column) = convert<__half>(value); });
+    __syncwarp();
+  }
+
+  template <class Visit>
+  __device__ void for_each(const SharedStrips& strips, Visit&& visit) const {
+#pragma unroll 8
+    for (int k = 0; k < Model::input_strips; ++k) visit(k, strips.load(k));
+  }
+
+  // `strips` now hold the features' gradient, too small by `scale`.
+  __device__ void backward(int64_t index, const SharedStrips& strips, float scale) const {
+    __syncwarp();
+    const int64_t row = row_of(index);
+    if (row >= op_.inputs.rows) return;
+    float of_inputs[n_dims] = {};
+    Encoder::template backward<Model::trains_encoding, Model::wants_input_gradient>(
+        sample(index, of_inputs), [&](int column) { return scale * convert<float>(strips.own(column)); });
+#pragma unroll 16
+    for (int d = 0; d < (Model::wants_input_gradient ? n_dims : 0); ++d) op_.encoder.input_gradient[row * n_dims + d] = of_inputs[d];
+  }
+
+ private:
+  using Encoder = typename Model::Encoder;
+  static constexpr int n_dims = Encoder::n_dims;
+  static constexpr bool fetches = n_dims <= 8;
+
+  __device__ static int64_t row_of(int64_t index) { return index * Features::slab_rows + SharedStrips::own_row(); }
+
+  __device__ Sample sample(int64_t index, float* input_gradient) const {
+    const EncoderArguments& given = op_.encoder;
+    const int64_t row = lesser(row_of(index), op_.inputs.rows - 1);
+    return {fetches ? present_ : given.inputs + row * n_dims, static_cast<const __half*>(given.params.data),
+            given.level_limit, row, op_.inputs.rows, given.param_gradient, input_gradient};
+  }
+
+  const MlpPass& op_;
+  float next_[fetches ? n_dims : 1], present_[fetches ? n_dims : 1];
+};
+
+template <class Model>
+__device__ auto first_input(const MlpPass& op, const MlpShape& shape, int64_t index) {
+  if constexpr (Model::encodes) {
+    return EncodedInput<Model>(op, shape, index);
+  } else {
+    return StoredInput(op, shape, index);
+  }
+}
+
+// A slab's outputs in f32, as [column][row]. They pass through here so that each lane gets one
+// whole sample: activations and losses then cost what the unpadded columns need, in one copy of
+// their code.
+class OutputColumns {
+ public:
+  static constexpr int pitch = output_column_bytes / sizeof(float);
+
+__device__ explicit OutputColumns(void* memory) : values_(static_cast<float*>(memory)) {}
+
+  __device__ float& at(int row, int column) const { return values_[column * pitch + row]; }
+
+  // Leaves out the columns from `n_columns` on.
+  __device__ void store(int strip, const FloatStrip& sums, int n_columns) const {
+    const float *a = sums.tiles[0].values, *b = sums.tiles[1].values;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int v = i / 2 * 4 + i % 2;
+      if (column_of(strip, i) < n_columns) rows_of(column_of(strip, i)) = make_float4(a[v], a[v + 2], b[v], b[v + 2]);
+    }
+  }
+
+  // Columns from `n_columns` on read as zero.
+  __device__ FloatStrip load(int strip, int n_columns) const {
+    FloatStrip result;
+    float *a = result.tiles[0].values, *b = result.tiles[1].values;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int v = i / 2 * 4 + i % 2, column = column_of(strip, i);
+      const float4 rows = column < n_columns ? rows_of(column) : float4{};
+      a[v] = rows.x, a[v + 2] = rows.y, b[v] = rows.z, b[v + 2] = rows.w;
+    }
+    return result;
+  }
+
+ private:
+  // A lane has four rows in each of four columns of a strip.
+  __device__ static int column_of(int strip, int i) {
+    return strip * tile_size + gpu::quadrant_column(i / 2 * 2) + i % 2;
+  }
+  __device__ float4& rows_of(int column) const {
+    return reinterpret_cast<float4*>(values_ + column * pitch)[gpu::lane() / 4];
+  }
+
+  float* values_;
+};
+
+}  // namespace pixvox::fields

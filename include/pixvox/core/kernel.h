@@ -1,0 +1,35 @@
+// Kernels compiled at run time.
+#pragma once
+
+#include <functional>
+#include <string>
+
+struct CUkern_st;
+
+namespace pixvox {
+
+// Returns machine code for a compute capability, or nothing once it has logged why it cannot.
+// `is_requested` tells whether the user asked for this kernel, and so should hear of a failure.
+using Compiler = std::function<std::string(const std::string& source, int compute_capability,
+                                           bool is_requested)>;
+void set_compiler(Compiler compiler);
+
+// The source's `extern "C"` kernel "pixvox_kernel", or null. It stays loaded, since graphs may hold it.
+CUkern_st* compiled_kernel(const std::string& source, int compute_capability, bool is_requested);
+
+// C++ that spells a value exactly, for generated source. There is no overload for text.
+std::string literal(float value);
+std::string literal(bool value);
+template <class T>
+  requires std::is_integral_v<T>
+std::string literal(T value) {
+  return std::to_string(value);
+}
+
+// "{a, b, c}"
+template <class... Parts>
+std::string braced(const std::string& first, const Parts&... rest) {
+  return (("{" + first) + ... + (", " + rest)) + "}";
+}
+
+}  // namespace pixvox

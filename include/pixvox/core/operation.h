@@ -1,0 +1,26 @@
+// The seam between the back ends. An operation is a struct of views and numbers; cpu/ and cuda/
+// each define `run` for it. `run` neither allocates device memory nor synchronises.
+#pragma once
+
+#include "pixvox/core/scalar.h"
+
+namespace pixvox {
+
+struct Cpu;
+struct Gpu;
+
+// An operation with a `scratch` member also says how many bytes that must point to.
+#ifdef __CUDACC_RTC__
+#define PIXVOX_OPERATION(Operation)
+#define PIXVOX_OPERATION_WITH_SCRATCH(Operation)
+#else
+#define PIXVOX_OPERATION(Operation) \
+  void run(const Operation&, Cpu);  \
+  void run(const Operation&, Gpu)
+#define PIXVOX_OPERATION_WITH_SCRATCH(Operation) \
+  int64_t scratch_bytes(const Operation&, Cpu);  \
+  int64_t scratch_bytes(const Operation&, Gpu);  \
+  PIXVOX_OPERATION(Operation)
+#endif
+
+}  // namespace pixvox

@@ -1,0 +1,98 @@
+// How the fused network lies on a GPU. A warp takes a slab of 32 samples; a strip is 16 columns of
+// a slab, and a tile 16 x 16 values.
+#pragma once
+
+#include "pixvox/fields/mlp_shape.h"
+
+namespace pixvox::fields {
+
+inline constexpr int most_mlp_warps = 8;
+inline constexpr int strip_bytes = 1024;
+// An output's 32 floats, and padding that keeps 16-byte accesses clear of bank conflicts.
+inline constexpr int output_column_bytes = 144;
+inline constexpr int reduction_bytes = 128;
+
+// A wider layer's output does not fit in registers beside its input.
+PIXVOX_SHARED constexpr bool is_wide(int hidden_strips) { return hidden_strips > 8; }
+
+enum class Place { registers, shared, global };
+
+struct MlpPlan {
+  int warps;     // in a block; 0 if the network does not fit
+  int resident;  // blocks on a multiprocessor
+  bool encodes;  // the kernel computes the features too
+  bool weights_on_chip;
+  // Otherwise activations and gradients go to memory, and WeightGradient multiplies them.
+  bool stash_on_chip;
+  bool warpgroups;  // Hopper's wgmma
+  Place sums;       // of the weight gradient
+  // In shared memory, which begins with a reduction's scratch and the weights.
+  int strips_offset, strips_per_warp;
+  int outputs_offset, output_bytes_per_warp;
+  int sums_offset;
+  int shared_bytes;
+};
+
+// Numbers the strips that a slab keeps.
+struct Slots {
+  int inputs, strips, depth, outputs;
+  bool trains;
+  bool in_place;  // a layer's gradient overwrites its activations
+
+  PIXVOX_SHARED constexpr Slots(const MlpShape& shape, const MlpPlan& plan, bool trains)
+      : inputs(trains || plan.encodes ? shape.n_inputs / 16 : 0),
+        strips(shape.n_neurons / 16),
+        depth(shape.n_hidden_layers),
+        outputs(shape.padded_outputs() / 16),
+        trains(trains),
+        in_place(plan.stash_on_chip && shape.activation == Activation::relu) {}
+
+  PIXVOX_SHARED constexpr int input(int matrix) const {
+    return matrix == 0 ? 0 : inputs + (trains ? (matrix - 1) * strips : 0);
+  }
+  // The gradient of a matrix's output. Until then, it holds the slopes of any activation but ReLU.
+  PIXVOX_SHARED constexpr int delta(int matrix) const {
+    return in_place || matrix == depth ? input(matrix + 1) : input(depth + 1) + outputs + matrix * strips;
+  }
+  PIXVOX_SHARED constexpr int count() const {
+    if (!trains) return inputs + (is_wide(strips) ? strips : 0);
+    return delta(depth) + outputs + (in_place ? 0 : depth * strips);
+  }
+};
+
+// A team has a warp for each strip of a hidden layer, and shares out the gradient of each matrix in
+// rectangles of tiles, as large as leaves no warp idle.
+struct Pieces {
+  int rows = 1, columns = 1;  // of one piece
+  int down, across;           // tiles of the matrix
+  int per_warp;
+  bool by_warpgroup;
+
+  PIXVOX_SHARED constexpr Pieces(const MlpShape& shape, int matrix, bool warpgroups)
+      : down(shape.rows(matrix) / 16), across(shape.columns(matrix) / 16), per_warp(0),
+        by_warpgroup(warpgroups && shape.rows(matrix) == shape.n_neurons && across % 2 == 0) {
+    const int team = shape.n_neurons / 16;
+    if (by_warpgroup) {
+      columns = across % 4 ? 2 : 4;
+    } else {
+      if (down % 2 == 0 && down * across >= 2 * team) rows = 2;
+      if (across % 2 == 0 && down * across >= 2 * rows * team) columns = 2;
+    }
+    per_warp = (count() + team - 1) / team;
+  }
+
+  PIXVOX_SHARED constexpr int count() const { return down / rows * (across / columns); }
+
+  // How many tiles each warp has in the matrices before this one.
+  PIXVOX_SHARED static constexpr int tiles_before(const MlpShape& shape, int matrix, bool warpgroups) {
+    int tiles = 0;
+    
+    for (int m = 0; m < matrix; ++m) {
+      const Pieces pieces(shape, m, warpgroups);
+      tiles += pieces.per_warp * pieces.rows * pieces.columns;
+    }
+    return tiles;
+  }
+};
+
+}  // namespace pixvox::fields

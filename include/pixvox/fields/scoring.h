@@ -1,0 +1,98 @@
+// The loss as a pass of its own, for all that the fused network does not score itself.
+#pragma once
+
+#include "pixvox/core/random.h"
+#include "pixvox/core/view.h"
+#include "pixvox/fields/features.h"
+#include "pixvox/fields/formula.h"
+#include "pixvox/fields/loss.h"
+
+namespace pixvox::fields {
+
+// A user's loss: a formula of the prediction and the target.
+struct FormulaObjective : Objective {
+  Formula formula;
+
+  PIXVOX_SHARED Dual term(float prediction, float target, float, int64_t index) const {
+    Dual result;
+    formula.expand(
+        0, [&](int input) { return input ? Dual(target) : Dual(prediction, 1); },
+        [&](int, Dual value) { result = value; });
+    return weight / (densities ? densities[index] : 1) * result;
+  }
+};
+
+// Replaces f32 outputs, taken before their activation, with the loss's gradient.
+template <class Loss>
+struct Score {
+  Loss objective;
+  Activation activation;
+  Matrix outputs;
+  Features narrowed;   // optional, on a GPU: the gradient again, padded, and scaled if it has scales
+  float* slab_losses;
+
+  PIXVOX_SHARED float sample(int64_t row, float& loss) const {
+    return score_sample(
+        objective, activation, outputs.columns, row,
+        [&](int column) -> float& { return outputs.at<float>(row, column); },
+        [&](int column) { return objective.targets[row * outputs.columns + column]; }, loss);
+  }
+};
+PIXVOX_OPERATION(Score<Objective>);
+PIXVOX_OPERATION(Score<FormulaObjective>);
+
+// In a fixed order.
+struct Sum {
+  const float* values;
+  int64_t count;
+  float* total;
+};
+PIXVOX_OPERATION(Sum);
+
+// Adds logistic noise to row-major outputs, drawn as tiny-cuda-nn draws it.
+struct Perturb {
+  Pcg32 generator;
+  const uint64_t* draws_so_far;
+  float deviation;
+  int64_t rows;
+  int columns;
+  float* outputs;
+
+  PIXVOX_SHARED int64_t n_draws() const { return round_up(rows, 256) * round_up(columns, 16); }
+
+  PIXVOX_SHARED void element(int64_t row, int column) const {
+    const int64_t index = row * round_up(columns, 16) + column, groups = n_draws() / 4;
+    Pcg32 local = generator;
+    local.skip(*draws_so_far + 4 * (index % groups) + index / groups);
+    const float u = greater(local.next_float(), 0x1p-24f);
+    outputs[row * columns + column] += 0.551328895f * deviation * logf(u / (1 - u));
+  }
+};
+PIXVOX_OPERATION(Perturb);
+
+struct Advance {
+  uint64_t* counter;
+  uint64_t count;
+};
+PIXVOX_OPERATION(Advance);
+
+// Replaces row-major input gradients n with the derivative of weight * (|n| - 1)^2.
+struct ScoreEikonal {
+  float weight;
+  int64_t rows;
+  int n_dims;
+  float* gradients;
+  float* slab_losses;
+
+  PIXVOX_SHARED float sample(int64_t row) const {
+    float* gradient = gradients + row * n_dims;
+    float square = 0;
+    for (int d = 0; d < n_dims; ++d) square += gradient[d] * gradient[d];
+    const float length = sqrtf(square), excess = length - 1;
+    for (int d = 0; d < n_dims; ++d) gradient[d] = length == 0 ? 0 : 2 * weight * excess * (gradient[d] / length);
+    return weight * excess * excess;
+  }
+};
+PIXVOX_OPERATION(ScoreEikonal);
+
+}  // namespace pixvox::fields

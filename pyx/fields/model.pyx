@@ -1,0 +1,307 @@
+cimport cython
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libcpp.memory cimport unique_ptr
+
+from cpp cimport core as cpp
+from cpp cimport fields
+
+import math
+
+# In the order of FusionMode.
+cdef tuple fusion_modes = (False, True, None)
+
+
+cdef Array level_limit_argument(max_level, tuple leading, cpp.Device device):
+    cdef Array limit = import_array(max_level, "max_level")
+    return input_argument(limit, "max_level", leading if limit.shape else (), device)
+
+
+@cython.final
+@cython.internal
+cdef class ModelCall:
+    """Checks one call's arrays and places its results. Then `prepare` readies them for C++."""
+
+    cdef object like
+    cdef list arguments
+    cdef tuple leading
+    cdef Array x, params, max_level
+    cdef cpp.Stream stream
+    cdef fields.Inputs inputs
+    cdef unique_ptr[cpp.ScratchCall] scope
+
+    def __cinit__(self, Model model, inputs, params, max_level):
+        self.like = inputs
+        self.params = import_array(params, "params")
+        require_real(self.params, "params")
+        require_shape(self.params, "params", (model.n_params,))
+        cdef cpp.Device device = self.params.native.device()
+        self.x = real_argument(inputs, "inputs", ("...", model.n_input_dims), device)
+        self.leading = self.x.shape[:-1]
+        self.arguments = [self.x, self.params]
+        if max_level is not None:
+            self.max_level = level_limit_argument(max_level, self.leading, device)
+            self.arguments.append(self.max_level)
+        self.stream = stream_for(device, (self.x, self.params))
+
+    cdef cpp.Array rows(self, source, str name, int columns) except *:
+        cdef cpp.Array rows
+        if source is None:
+            return rows
+        cdef Array array = real_argument(source, name, (*self.leading, columns), self.stream.device)
+        self.arguments.append(array)
+        with nogil:
+            rows = cpp.as_rows(array.native, self.stream)
+        return rows
+
+    cdef object place(self, wanted, str name, tuple shape, str dtype, cpp.Array* native):
+        """`wanted` is False for no result, True for a new one, or the array to write."""
+        cdef Array array
+        if wanted is False:
+            return None
+        if wanted is True:
+            wanted = new_result(self.like, shape, dtype, self.stream)
+            array = import_array(wanted, "the result")
+        else:
+            array = real_argument(wanted, name, shape, self.stream.device)
+            require_output(wanted, array, name, self.arguments)
+        self.arguments.append(array)
+        native[0] = cpp.as_rows(array.native, self.stream)
+        return wanted
+
+    cdef object result(self, wanted, placed):
+        return in_type_of(self.like, placed) if wanted is True else placed
+
+    cdef tuple place_gradients(self, of_params, of_inputs, fields.Gradients* out):
+        placed = (
+            self.place(of_params, "params_gradient", self.params.shape, "float32", &out.params),
+            self.place(of_inputs, "input_gradient", self.x.shape, self.x.dtype, &out.inputs),
+        )
+        if placed[0] is not None:
+            if out.params.view.dtype != cpp.DType.f32 or <uintptr_t>out.params.view.data % 16:
+                raise ArgumentError("params_gradient must be float32, aligned to 16 bytes")
+            with nogil:
+                cpp.clear(out.params, self.stream)
+        return placed
+
+    cdef void prepare(self) except *:
+        cdef cpp.Allocator allocator
+        if entered_stream_on(self.stream.device) is None:
+            allocator = cpp.as_allocator(scratch_allocator(self.like), call_allocator)
+        with nogil:
+            self.inputs.inputs = cpp.as_rows(self.x.native, self.stream)
+            self.inputs.params = cpp.contiguous_on(self.params.native, self.stream)
+            if <uintptr_t>self.inputs.params.view.data % 16:
+                self.inputs.params = cpp.copy_to(self.params.native, self.stream.device, self.stream)
+            if self.max_level is not None:
+                self.inputs.max_level = cpp.contiguous_on(self.max_level.native, self.stream)
+            self.scope.reset(new cpp.ScratchCall(self.stream, allocator))
+
+    cdef void finish(self) noexcept:
+        with nogil:
+            self.scope.reset()
+
+
+@cython.final
+cdef class Model:
+    """An encoding, alone or in front of a network, without parameters. Options are trusted.
+
+    An argument that names a result is False to skip it, True for a new array in the type of
+    `inputs`, or the array to write.
+    """
+
+    cdef unique_ptr[fields.Module] native
+    cdef object requested_fusion
+
+    def __cinit__(self, Encoding encoding not None, dict network=None, int n_output_dims=0):
+        if network is None:
+            self.native.reset(new fields.Module(encoding.native))
+        else:
+            self.native.reset(new fields.Module(encoding.native, network, n_output_dims))
+
+    @property
+    def n_input_dims(self):
+        return self.native.get().n_inputs()
+
+    @property
+    def n_output_dims(self):
+        return self.native.get().n_outputs()
+
+    @property
+    def n_params(self):
+        return self.native.get().n_params()
+
+    @property
+    def n_matrix_params(self):
+        return self.native.get().n_matrix_params()
+
+    @property
+    def n_network_params(self):
+        return self.native.get().n_network_params()
+
+    @property
+    def layer_sizes(self):
+        return self.native.get().layer_sizes()
+
+    @property
+    def encoded_width(self):
+        return self.native.get().encoding().width()
+
+    @property
+    def padding_column(self):
+        return self.native.get().encoding().padding_column()
+
+    @property
+    def levels(self):
+        return self.native.get().encoding().levels()
+
+    @property
+    def jit_fusion(self):
+        """True, False, or None to leave the choice to each call."""
+        cdef fields.Fusion* fusion = self.native.get().fusion()
+        return fusion_modes[<int>fusion.mode.load()] if fusion else self.requested_fusion
+
+    @jit_fusion.setter
+    def jit_fusion(self, wanted):
+        if wanted not in fusion_modes:
+            raise ArgumentError(f"jit_fusion is {wanted!r}; expected True, False or None")
+        cdef fields.Fusion* fusion = self.native.get().fusion()
+        self.requested_fusion = fusion_modes[fusion_modes.index(wanted)]
+        if fusion:
+            fusion.mode.store(<fields.FusionMode><int>fusion_modes.index(wanted))
+
+    def kernel_source(self, dict variant not None, dict target not None):
+        cdef fields.Fusion* fusion = self.native.get().fusion()
+        return fusion.kernel_source(variant, target) if fusion else ""
+
+    def device_function_source(self):
+        cdef fields.Fusion* fusion = self.native.get().fusion()
+        return fusion.device_function_source() if fusion else ""
+
+    def initial_params(self, uint64_t seed, device, float scale=1, uint64_t first_draw=0):
+        cdef cpp.Stream stream = current_stream_on(parse_device(device))
+        cdef Array params = allocate([self.n_params], cpp.DType.f32, stream, "the parameters")
+        with nogil:
+            self.native.get().initialize(seed, first_draw, scale, params.native, stream)
+        return params
+
+    def forward(
+        self, inputs, params, out=True, str dtype="float32", max_level=None, bint keeps=False
+    ):
+        """Return the outputs, and with `keeps` whatever spares `backward` some work, or None."""
+        cdef ModelCall call = ModelCall(self, inputs, params, max_level)
+        cdef cpp.Array outputs
+        placed = call.place(out, "out", (*call.leading, self.n_output_dims), dtype, &outputs)
+        context = None
+        size = keeps and self.context_bytes(call)
+        if size:
+            context = new_result(inputs, (size,), "uint8", call.stream)
+            call.inputs.context = import_array(context, "the context").native
+        call.prepare()
+        try:
+            with nogil:
+                self.native.get().forward(call.inputs, outputs, call.scope.get().scratch())
+        finally:
+            call.finish()
+        return call.result(out, placed), context
+
+    cdef int64_t context_bytes(self, ModelCall call) except -1:
+        return self.native.get().context_bytes(
+            math.prod(call.leading), call.params.native.view.dtype, call.stream.device
+        )
+
+    def activations(self, inputs, params, int layer, max_level=None):
+        sizes = self.layer_sizes
+        widths = [columns for _, columns in sizes] + [self.n_output_dims]
+        if not 0 <= layer < len(widths):
+            raise ArgumentError(f"layer is {layer}; expected 0 to {len(widths) - 1}")
+        cdef ModelCall call = ModelCall(self, inputs, params, max_level)
+        if not sizes:
+            return self.forward(inputs, params, max_level=max_level)[0]
+        cdef cpp.Array outputs
+        placed = call.place(True, "out", (*call.leading, widths[layer]), "float32", &outputs)
+        call.prepare()
+        try:
+            with nogil:
+                self.native.get().activations(
+                    call.inputs, layer, outputs, call.scope.get().scratch()
+                )
+        finally:
+            call.finish()
+        return call.result(True, placed)
+
+    def backward(
+        self, inputs, params, output_gradient, of_params=True, of_inputs=True, max_level=None,
+        context=None, bint deterministic=False,
+    ):
+        """Return the gradients of the parameters and of the inputs."""
+        cdef ModelCall call = ModelCall(self, inputs, params, max_level)
+        cdef fields.Backward work
+        cdef fields.Gradients out
+        if output_gradient is None:
+            raise wrong_type("output_gradient", None, "an array")
+        work.loss_type = fields.LossType.external
+        work.targets = call.rows(output_gradient, "output_gradient", self.n_output_dims)
+        cdef Array kept
+        if context is not None:
+            kept = import_array(context, "context")
+            if kept.nbytes == self.context_bytes(call):
+                call.inputs.context = kept.native
+        out.deterministic = deterministic
+        placed = call.place_gradients(of_params, of_inputs, &out)
+        call.prepare()
+        try:
+            with nogil:
+                self.native.get().backward(call.inputs, work, out, call.scope.get().scratch())
+        finally:
+            call.finish()
+        return call.result(of_params, placed[0]), call.result(of_inputs, placed[1])
+
+    def input_gradient(self, inputs, params, int output, max_level=None):
+        cdef ModelCall call = ModelCall(self, inputs, params, max_level)
+        shape = (math.prod(call.leading), self.n_output_dims)
+        cdef Array one_hot = allocate(shape, cpp.DType.f32, call.stream, "a batch's gradient")
+        cdef fields.Backward work
+        cdef fields.Gradients out
+        work.loss_type = fields.LossType.external
+        work.targets = one_hot.native
+        placed = call.place_gradients(False, True, &out)
+        call.prepare()
+        try:
+            with nogil:
+                cpp.one_hot_rows(work.targets, output, 1, call.stream)
+                self.native.get().backward(call.inputs, work, out, call.scope.get().scratch())
+        finally:
+            call.finish()
+        return call.result(True, placed[1])
+
+    def second_order(
+        self, inputs, params, output_gradient, direction, extra_gradient=None,
+        of_output_gradient=True, of_params=True, of_inputs=True, max_level=None,
+        bint deterministic=False,
+    ):
+        """Return three gradients of direction . input gradient + extra_gradient . outputs."""
+        cdef ModelCall call = ModelCall(self, inputs, params, max_level)
+        cdef fields.SecondOrder work
+        cdef fields.Gradients out
+        if output_gradient is None or direction is None:
+            raise wrong_type("output_gradient" if output_gradient is None else "direction", None, "an array")
+        work.output_gradient = call.rows(output_gradient, "output_gradient", self.n_output_dims)
+        work.direction = call.rows(direction, "direction", self.n_input_dims)
+        work.extra_gradient = call.rows(extra_gradient, "extra_gradient", self.n_output_dims)
+        slopes = call.place(
+            of_output_gradient, "out", (*call.leading, self.n_output_dims),
+            dtype_names[<int>work.output_gradient.view.dtype], &work.output_slopes,
+        )
+        out.deterministic = deterministic
+        placed = call.place_gradients(of_params, of_inputs, &out)
+        call.prepare()
+        try:
+            with nogil:
+                self.native.get().second_order(call.inputs, work, out, call.scope.get().scratch())
+        finally:
+            call.finish()
+        return (
+            call.result(of_output_gradient, slopes),
+            call.result(of_params, placed[0]),
+            call.result(of_inputs, placed[1]),
+        )

@@ -1,0 +1,1 @@
+"""The interfaces of the libraries that pixvox replaces."""

@@ -1,0 +1,72 @@
+"""Encodings and losses that users have registered."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from pixvox.errors import ConfigError
+from pixvox.fields import _formula
+from pixvox.fields import _rules as rules
+from pixvox.fields._component import Component
+
+
+def _options(name: str, value: Any) -> tuple[tuple[str, float], ...]:
+    options = dict(value)
+    for key, number in options.items():
+        if not isinstance(number, bool):
+            rules.finite(key, number)
+    return tuple(sorted((key, getattr(n, "item", lambda n=n: n)()) for key, n in options.items()))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Custom(Component):
+    functions: ClassVar[dict[str, Callable[..., Any]]]
+
+    name: Annotated[str, lambda _, value: value]
+    options: Annotated[Mapping[str, float] | tuple[tuple[str, float], ...], _options] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.functions:
+            raise rules.refusal("name", self.name, "a registered one")
+        object.__setattr__(self, "name", rules.one_of(*self.functions)("name", self.name))
+        known = self.option_names(self.name)
+        for key in dict(self.options):
+            if key not in known:
+                raise ConfigError(f"{self.name} has no option {key!r}; it has {known}")
+
+    @classmethod
+    def option_names(cls, name: str) -> list[str]:
+        parameters = inspect.signature(cls.functions[name]).parameters.values()
+        return [option.name for option in parameters if option.kind is option.KEYWORD_ONLY]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"otype": self.name} | dict(self.options)
+
+    def _traced(self, *arguments: object) -> Any:
+        return self.functions[self.name](*arguments, **dict(self.options))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomEncoding(Custom):
+    """An encoding from `register_encoding`, with values for its options."""
+
+    functions: ClassVar[dict[str, Callable[..., Any]]] = {}
+
+    def _steps(self, n_inputs: int) -> tuple[int, list[_formula.Step]]:
+        """Return its width too."""
+        columns = self._traced(_formula.inputs(n_inputs))
+        if not isinstance(columns, list | tuple) or not columns:
+            raise rules.refusal(f"the result of {self.name}", columns, "a list of features")
+        return len(columns), _formula.steps_for(columns)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomLoss(Custom):
+    """A loss from `register_loss`, with values for its options."""
+
+    functions: ClassVar[dict[str, Callable[..., Any]]] = {}
+
+    def _steps(self) -> list[_formula.Step]:
+        return _formula.steps_for([self._traced(*_formula.inputs(2))])

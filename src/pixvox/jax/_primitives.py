@@ -1,0 +1,145 @@
+"""A model's passes as JAX primitives.
+
+`custom_vjp` would not do: under `vmap` it makes a gradient of the parameters for every sample.
+
+Pass 0 takes (params, x) to y. Pass n + 1 takes one more argument, the gradient of pass n's last
+result, and returns the gradients of pass n's arguments. `wanted` lists those to compute.
+"""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.core import ShapedArray
+from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from pixvox import _core
+from pixvox.errors import ArgumentError
+
+_PARAMS, _X, _GRADIENT = range(3)
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: _core.Model
+    precision: str
+    deterministic: bool
+
+
+@dataclass(frozen=True)
+class _XlaStream:
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+def _run(settings: Settings, wanted: tuple[int, ...], context: Any, out: Sequence[Any], *buffers: Any) -> None:
+    """XLA calls this with its own buffers and stream."""
+    model, deterministic = settings.model, settings.deterministic
+    device_type, index = buffers[_X].__dlpack_device__()
+    is_on_host = device_type == 1
+    with contextlib.nullcontext() if is_on_host else _core.Stream.borrow(_XlaStream(context.stream), f"cuda:{index}"):
+        params, x, *gradients = buffers
+        if not gradients:
+            model.forward(x, params, out[0])
+            return
+        of_params, of_x, of_gradient = (dict(zip(wanted, out, strict=True)).get(i, False) for i in range(3))
+        if len(gradients) == 1:
+            model.backward(x, params, gradients[0], of_params, of_x, deterministic=deterministic)
+        else:
+            model.second_order(x, params, gradients[0], gradients[1], None, of_gradient, of_params, of_x, deterministic=deterministic)
+
+
+def _results(*arguments: Any, settings: Settings, wanted: tuple[int, ...]) -> list[ShapedArray]:
+    shapes = [arguments[i].shape for i in wanted] or [(*arguments[_X].shape[:-1], settings.model.n_output_dims)]
+    return [ShapedArray(shape, jnp.float32) for shape in shapes]  # type: ignore[no-untyped-call]
+
+
+def _lowered(*arguments: Any, settings: Settings, wanted: tuple[int, ...], rounds: bool) -> Any:
+    results = [jax.ShapeDtypeStruct(r.shape, r.dtype) for r in _results(*arguments, settings=settings, wanted=wanted)]  # type: ignore[no-untyped-call]
+    params, *others = arguments
+    if not others[0].size:
+        return [jnp.zeros(result.shape, result.dtype) for result in results]
+    call = buffer_callback(functools.partial(_run, settings, wanted), results)
+    return call(params.astype(settings.precision) if rounds else params, *others)
+
+
+def _batched(primitive: Primitive, arguments: Sequence[Any], axes: Sequence[int | None], together: bool, **static: Any) -> Any:
+    """If `together`, the batch becomes a leading axis of the samples. Else it is a loop."""
+    size = next(a.shape[axis] for a, axis in zip(arguments, axes, strict=True) if axis is not None)
+    shares_params = axes[_PARAMS] is None
+    mapped = [
+        jnp.broadcast_to(a, (size, *a.shape)) if axis is None else jnp.moveaxis(a, axis, 0)
+        for a, axis in list(zip(arguments, axes, strict=True))[shares_params:]
+    ]
+
+    def call(parts: Sequence[Any]) -> Any:
+        return primitive.bind(*arguments[:shares_params], *parts, **static)
+
+    results = call(mapped) if together and shares_params else jax.lax.map(call, mapped)
+    return results, [0] * len(results) if primitive.multiple_results else 0
+
+
+def _jvp(arguments: Sequence[Any], tangents: Sequence[Any], *, settings: Settings, wanted: tuple[int, ...]) -> Any:
+    if len(arguments) > 3 or _PARAMS in wanted:
+        what = "a second derivative" if len(arguments) > 3 else "the gradient of the parameters"
+        raise ArgumentError(f"pixvox cannot differentiate {what}")
+    moving = tuple(i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero))
+    tangent = _tangent.bind(*arguments, *(tangents[i] for i in moving), settings=settings, moving=moving)
+    return _pass.bind(*arguments, settings=settings, wanted=wanted), [tangent]
+
+
+def _tangent_result(*arguments: Any, settings: Settings, moving: tuple[int, ...]) -> ShapedArray:
+    is_of_value = len(arguments) - len(moving) == 2
+    return _results(*arguments, settings=settings, wanted=() if is_of_value else (_X,))[0]
+
+
+def _forward_mode(*arguments: Any, settings: Settings, moving: tuple[int, ...]) -> Any:
+    if _PARAMS in moving:
+        raise ArgumentError("pixvox cannot move the parameters in forward mode; use grad or vjp")
+    params, x, *gradient = arguments[: -len(moving)]
+    tangents = dict(zip(moving, arguments[-len(moving) :], strict=True))
+    call = functools.partial(_pass.bind, params, x, settings=settings)
+    if not gradient:
+        unused = jnp.zeros((*x.shape[:-1], settings.model.n_output_dims), jnp.float32)
+        return call(unused, tangents[_X], wanted=(_GRADIENT,))[0]
+    operands = {_X: [*gradient, tangents.get(_X)], _GRADIENT: [tangents.get(_GRADIENT)]}
+    return sum(call(*operands[i], wanted=(_X,))[0] for i in moving)
+
+
+def _transpose(cotangent: Any, *arguments: Any, settings: Settings, moving: tuple[int, ...]) -> Any:
+    fixed = arguments[: -len(moving)]
+    if isinstance(cotangent, ad.Zero):
+        return [None] * len(arguments)
+    return [*[None] * len(fixed), *_pass.bind(*fixed, cotangent, settings=settings, wanted=moving)]
+
+
+_pass = Primitive("pixvox_field")
+_pass.multiple_results = True
+_pass.def_abstract_eval(_results)  # type: ignore[no-untyped-call]
+_pass.def_impl(jax.jit(_pass.bind, static_argnames=("settings", "wanted")))  # type: ignore[no-untyped-call]
+for _platform in ("cpu", "cuda"):
+    _lowering = functools.partial(_lowered, rounds=_platform == "cuda")
+    mlir.register_lowering(_pass, mlir.lower_fun(_lowering), _platform)
+ad.primitive_jvps[_pass] = _jvp
+batching.primitive_batchers[_pass] = lambda arguments, axes, **static: _batched(_pass, arguments, axes, _PARAMS not in static["wanted"], **static)
+
+# The change of a pass's last result. It is linear in its last arguments, which are tangents.
+_tangent = Primitive("pixvox_field_tangent")
+_tangent.def_abstract_eval(_tangent_result)  # type: ignore[no-untyped-call]
+_tangent.def_impl(_forward_mode)  # type: ignore[no-untyped-call]
+mlir.register_lowering(_tangent, mlir.lower_fun(_forward_mode, multiple_results=False))
+ad.primitive_transposes[_tangent] = _transpose
+batching.primitive_batchers[_tangent] = lambda arguments, axes, **static: _batched(_tangent, arguments, axes, _PARAMS not in static["moving"], **static)
+
+
+def evaluate(settings: Settings, params: jax.Array, inputs: jax.Array) -> jax.Array:
+    values: jax.Array = _pass.bind(params, inputs, settings=settings, wanted=())[0]
+    return values

@@ -1,0 +1,85 @@
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pixvox import _core, fields
+from pixvox.errors import ArgumentError
+from pixvox.fields import _rules as rules
+
+_OWN_KEYS = {"learning_rate": "lr", "beta1": "betas", "beta2": "betas", "epsilon": "eps"}
+_OTHER_DEFAULTS = {key: value for key, value in vars(fields.Adam()).items() if key not in _OWN_KEYS}
+# The clock begins with the learning rate, the factor of its decay, and the step count.
+_CLOCK_WORDS = 8
+
+
+def _native_options(group: dict[str, Any]) -> dict[str, Any]:
+    beta1, beta2 = group["betas"]
+    return {key: group[key] for key in _OTHER_DEFAULTS} | {"beta1": beta1, "beta2": beta2, "epsilon": group["eps"]}
+
+
+class Adam(torch.optim.Optimizer):
+    """tiny-cuda-nn's Adam, in one kernel for each float32 parameter.
+
+    Unlike PyTorch's, it adds `eps` to the uncorrected root, and each value counts its own steps.
+    It can be captured in a CUDA graph after a first step, and a replay follows an `lr` tensor.
+
+    Args:
+        params: Parameters, or groups of them.
+        lr: The learning rate.
+        betas: The decay of the two moments.
+        eps: Keeps the step finite.
+        n_matrix_params: How many leading values of each parameter are a network's weights. The
+            others are left alone, state and all, in a step that gives them no gradient.
+        options: Any other of `pixvox.fields.Adam`.
+    """
+
+    def __init__(
+        self, params: Iterable[Tensor] | Iterable[dict[str, Any]], lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8, *, n_matrix_params: int = 0, **options: Any,
+    ) -> None:
+        if unknown := options.keys() - _OTHER_DEFAULTS.keys():
+            raise ArgumentError(f"Adam has no option {min(unknown)}; it has {', '.join(_OTHER_DEFAULTS)}")
+        own = {"lr": lr, "betas": betas, "eps": eps, "n_matrix_params": n_matrix_params}
+        super().__init__(params, _OTHER_DEFAULTS | options | own)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        group = self.defaults | param_group
+        fields.Adam(learning_rate=float(group["lr"]), **_native_options(group))
+        rules.whole(0, 2**62)("n_matrix_params", group["n_matrix_params"])
+        super().add_param_group(param_group)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        # PyTorch has cast all state to the parameters' dtype.
+        for state in self.state.values():
+            state["param_steps"] = state["param_steps"].int()
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
+        """Move every parameter that has a gradient."""
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        for group in self.param_groups:
+            options = _native_options(group)
+            for param in group["params"]:
+                if param.grad is not None and param.numel():
+                    self._step_one(param, group, options)
+        return loss
+
+    def _step_one(self, param: Tensor, group: dict[str, Any], options: dict[str, Any]) -> None:
+        assert param.grad is not None
+        if not param.is_contiguous():
+            raise ArgumentError(f"a parameter has strides {param.stride()}; expected a contiguous one")
+        state = self.state[param]
+        if not state:
+            state["clock"] = param.new_zeros(_CLOCK_WORDS, dtype=torch.float32)
+            state["clock"][1] = 1
+            for name, dtype in [("first_moments", torch.float32), ("second_moments", torch.float32), ("param_steps", torch.int32)]:
+                state[name] = param.new_zeros(param.numel(), dtype=dtype)
+        state["clock"][:1].fill_(group["lr"])
+        _core.adam_step(
+            options, group["n_matrix_params"], state["clock"], param.detach().view(-1), param.grad.detach().reshape(-1),
+            state["first_moments"], state["second_moments"], state["param_steps"],
+        )

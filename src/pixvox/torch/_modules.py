@@ -1,0 +1,133 @@
+import torch
+from torch import Tensor, nn
+
+from pixvox import fields
+from pixvox.errors import ArgumentError, ArgumentTypeError
+from pixvox.fields import _rules as rules
+from pixvox.fields._component import require_kind
+from pixvox.torch import _operators as operators
+from pixvox.torch._autograd import Forward, ValueAndGradient, as_real
+from pixvox.torch._passes import DTYPES, describe, passes_of
+
+Device = torch.device | str | None
+
+
+def evaluate(description: str, x: Tensor, params: Tensor, max_level: Tensor | None = None, *, is_strict: bool = True) -> Tensor:
+    """Unless `is_strict`, a third derivative is zero and not an error."""
+    x = as_real(x)
+    if torch.compiler.is_compiling():
+        y: Tensor = operators.field(x, params, max_level, description)
+    elif torch.is_grad_enabled() and (x.requires_grad or params.requires_grad):
+        y = Forward.apply(x, params, max_level, passes_of(description), is_strict)  # type: ignore[no-untyped-call]
+    else:
+        passes = passes_of(description)
+        y = passes.forward(x, passes.working(params), max_level)[0]
+    return y
+
+
+def initial_params(description: str, seed: int, device: Device) -> Tensor:
+    """They are drawn on the host, so that all GPU memory comes from PyTorch."""
+    drawn = passes_of(description).model.initial_params(rules.whole(0, 2**64 - 1)("seed", seed), "cpu")
+    return torch.tensor(drawn.numpy(), device=device)
+
+
+def _checked_dtype(name: str, dtype: torch.dtype) -> torch.dtype:
+    if dtype not in DTYPES:
+        raise ArgumentTypeError(f"{name} is {dtype!r}; expected torch.float16, bfloat16 or float32")
+    return dtype
+
+
+class Model(nn.Module):
+    """What the three modules have in common.
+
+    Attributes:
+        params: The one parameter: float32, with the network's matrices first.
+        n_matrix_params: How many of those are the network's weights.
+    """
+
+    def __init__(self, description: str, seed: int, device: Device) -> None:
+        super().__init__()
+        self._description = description
+        model = passes_of(description).model
+        self.n_input_dims, self.n_output_dims = model.n_input_dims, model.n_output_dims
+        self.n_matrix_params = model.n_matrix_params
+        self.params = nn.Parameter(initial_params(description, seed, device))
+
+    def forward(self, x: Tensor, max_level: float | Tensor | None = None) -> Tensor:
+        """Map ``(..., n_input_dims)`` to ``(..., n_output_dims)``, whatever the autocast mode.
+
+        `max_level` is the fraction of each grid's levels in use: one value, or one for each sample.
+        """
+        return evaluate(self._description, x, self.params, self._level_limit(max_level))
+
+    def value_and_gradient(self, x: Tensor, output: int = 0, max_level: float | Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return the values, and one output's gradient with respect to x. Both are differentiable.
+
+        This is faster than ``autograd.grad(..., create_graph=True)``, and works in torch.compile.
+        """
+        if not isinstance(output, int) or not 0 <= output < self.n_output_dims:
+            raise ArgumentError(f"output is {output!r}; expected 0 to {self.n_output_dims - 1}")
+        given = as_real(x), self.params, self._level_limit(max_level)
+        if torch.compiler.is_compiling():
+            y, gradient = operators.field_and_gradient(*given, self._description, output)
+        else:
+            y, gradient = ValueAndGradient.apply(*given, passes_of(self._description), output)  # type: ignore[no-untyped-call]
+        return y, gradient
+
+    def extra_repr(self) -> str:
+        return self._description
+
+    def _level_limit(self, max_level: float | Tensor | None) -> Tensor | None:
+        if isinstance(max_level, Tensor):
+            return max_level.detach().to(self.params.device, torch.float32)
+        return None if max_level is None else self.params.new_full((), max_level, dtype=torch.float32)
+
+
+class Field(Model):
+    """An encoding joined to a network.
+
+    Args:
+        n_input_dims: The length of a position.
+        n_output_dims: The length of a value.
+        encoding: What turns a position into the network's input.
+        network: The network.
+        precision: Of the weights and activations on a GPU. The CPU computes in float32.
+        output_dtype: In float32, the smallest gradients reach the parameters with no loss scale.
+        jit_fusion: As for `pixvox.fields.Field`.
+        seed: Picks the initial parameters, which are those of tiny-cuda-nn's PyTorch modules.
+        device: Of the parameters.
+    """
+
+    def __init__(
+        self, n_input_dims: int, n_output_dims: int, *, encoding: fields.Encoding, network: fields.MLP,
+        precision: torch.dtype = torch.float16, output_dtype: torch.dtype = torch.float32,
+        jit_fusion: bool | None = None, seed: int = 1337, device: Device = None,
+    ) -> None:
+        require_kind("network", network, fields.MLP)
+        dtypes = _checked_dtype("precision", precision), _checked_dtype("output_dtype", output_dtype)
+        super().__init__(describe(n_input_dims, encoding, network, n_output_dims, *dtypes, jit_fusion), seed, device)
+
+
+class Network(Field):
+    """A network alone, whose inputs are padded with ones to a multiple of 16. See `Field`."""
+
+    def __init__(
+        self, n_input_dims: int, n_output_dims: int, network: fields.MLP, *,
+        precision: torch.dtype = torch.float16, output_dtype: torch.dtype = torch.float32,
+        jit_fusion: bool | None = None, seed: int = 1337, device: Device = None,
+    ) -> None:
+        super().__init__(
+            n_input_dims, n_output_dims, encoding=fields.Identity(), network=network, precision=precision,
+            output_dtype=output_dtype, jit_fusion=jit_fusion, seed=seed, device=device,
+        )
+
+
+class Encoding(Model):
+    """An encoding alone. See `Field`."""
+
+    def __init__(
+        self, n_input_dims: int, encoding: fields.Encoding, *, precision: torch.dtype = torch.float16,
+        output_dtype: torch.dtype = torch.float32, seed: int = 1337, device: Device = None,
+    ) -> None:
+        dtypes = _checked_dtype("precision", precision), _checked_dtype("output_dtype", output_dtype)
+        super().__init__(describe(n_input_dims, encoding, None, 0, *dtypes), seed, device)

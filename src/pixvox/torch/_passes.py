@@ -1,0 +1,94 @@
+"""A model's passes on tensors, with no autograd."""
+
+import functools
+import json
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pixvox import _core
+from pixvox.fields._config import as_component
+from pixvox.fields._encodings import Encoding
+from pixvox.fields._native import build_model
+from pixvox.fields._networks import MLP
+
+DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def describe(
+    n_input_dims: int, encoding: Encoding, network: MLP | None, n_output_dims: int,
+    precision: torch.dtype, output_dtype: torch.dtype, jit_fusion: bool | None = None,
+) -> str:
+    """Return the text that `passes_of` takes. As text, a model can be an operator's argument."""
+    model = build_model(n_input_dims, encoding, network, n_output_dims)
+    model.jit_fusion = jit_fusion
+    return json.dumps(
+        {
+            "dims": [model.n_input_dims, model.n_output_dims],
+            "encoding": encoding.to_json(),
+            "network": network and network.to_json(),
+            "dtypes": [dtype_name(precision), dtype_name(output_dtype)],
+            "jit_fusion": model.jit_fusion,
+        }
+    )
+
+
+def _detached(*tensors: Tensor | None) -> list[Tensor | None]:
+    return [None if tensor is None else tensor.detach() for tensor in tensors]
+
+
+class Passes:
+    """A gradient that is not wanted comes back as None."""
+
+    def __init__(self, description: dict[str, Any]) -> None:
+        n_inputs, n_outputs = description["dims"]
+        network = description["network"] and as_component("network", description["network"])
+        encoding = as_component("encoding", description["encoding"])
+        self.model: _core.Model = build_model(n_inputs, encoding, network, n_outputs)
+        self.model.jit_fusion = description["jit_fusion"]
+        self.precision, self.output_dtype = (getattr(torch, n) for n in description["dtypes"])
+        self._output_name: str = description["dtypes"][1]
+
+    def working(self, params: Tensor) -> Tensor:
+        return params.detach().to(self.precision if params.is_cuda else torch.float32)
+
+    def forward(self, x: Tensor, working: Tensor, max_level: Tensor | None, keeps: bool = False) -> tuple[Tensor, Tensor | None]:
+        return self.model.forward(x.detach(), working, True, self._output_name, max_level, keeps)
+
+    def backward(
+        self, x: Tensor, working: Tensor, max_level: Tensor | None, gradient: Tensor,
+        wants_x: bool, wants_params: bool, context: Tensor | None = None,
+    ) -> tuple[Tensor | None, Tensor | None]:
+        """Return the gradients of x and of the parameters."""
+        of_params, of_x = self.model.backward(
+            x.detach(), working, gradient.detach(), wants_params, wants_x, max_level, context,
+            torch.are_deterministic_algorithms_enabled(),
+        )
+        return of_x, of_params
+
+    def second_order(
+        self, x: Tensor, working: Tensor, max_level: Tensor | None, gradient: Tensor, direction: Tensor,
+        extra: Tensor | None, wants_x: bool, wants_params: bool, wants_gradient: bool,
+    ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+        """Return the gradients of x, of the parameters and of `gradient`."""
+        inputs, above, along, beside = _detached(x, gradient, direction, extra)
+        of_gradient, of_params, of_x = self.model.second_order(
+            inputs, working, above, along, beside, wants_gradient, wants_params, wants_x, max_level,
+            torch.are_deterministic_algorithms_enabled(),
+        )
+        return of_x, of_params, of_gradient
+
+    def one_hot(self, x: Tensor, output: int) -> Tensor:
+        gradient = x.new_zeros((*x.shape[:-1], self.model.n_output_dims), dtype=torch.float32)
+        gradient[..., output] = 1
+        return gradient
+
+
+@functools.lru_cache(maxsize=256)
+def passes_of(description: str) -> Passes:
+    return Passes(json.loads(description))

@@ -1,0 +1,173 @@
+"""max_level, fixed-point positions, the two index rules, and deterministic gradients."""
+
+import dataclasses
+import functools
+
+import numpy as np
+import pytest
+
+import oracle
+import oracle_encodings
+from pixvox.fields import L2, MLP, DenseGrid, HashGrid, Novograd, Shampoo, TiledGrid, Trainer, Adam
+from pixvox.fields._native import build_model
+from support import SMALL_GRID, SMALL_MLP, assert_close, check_field_against_oracle, lively_field, network_tolerance, on, random_case, run_encoding, small_field, smooth_batch
+
+
+@pytest.mark.parametrize("per_sample", [False, True])
+def test_max_level_switches_fine_levels_off(backend, rng, per_sample):
+    device, dtype = backend
+    x = rng.random((200, 3), np.float32)
+    params, g = random_case(rng, SMALL_GRID, x)
+    fraction = rng.random(200, np.float32) if per_sample else np.float32(0.5)
+    mask = oracle.leaf(np.arange(12) // 2 < np.reshape(fraction, (-1, 1)) * 6 + 0.001).detach()
+    model, given = build_model(3, SMALL_GRID), (on(device, x), on(device, params, dtype))
+
+    y, _ = model.forward(*given, max_level=on(device, fraction))
+    first = model.backward(*given, on(device, g), max_level=on(device, fraction))
+    second = model.second_order(*given, on(device, g), given[0], max_level=on(device, fraction))
+
+    def masked(x, params):
+        return oracle_encodings.encode(SMALL_GRID, x, params) * mask
+
+    want = *oracle.differentiate(masked, x, params, g), *oracle.differentiate_twice(masked, x, params, g, x)
+    for ours, theirs in zip((y, *first, *second), want, strict=True):
+        assert_close(ours, theirs, 1e-3 if ours is y and dtype == np.float16 else 2e-5)
+
+
+def test_recorded_steps_follow_max_level(path, rng):
+    field = small_field(path[0], jit_fusion=path[1])
+    trainer, batch = Trainer(field), [on(path[0], part) for part in smooth_batch(rng, 500)]
+    finest = field.n_params - 2 * field._model.levels[-1]["size"]
+
+    def moves_the_finest_level():
+        before = field.get_params().numpy()[finest:]
+        trainer.step(*batch)
+        return (field.get_params().numpy()[finest:] != before).any()
+
+    outcomes = []
+    for fraction in (0.5, 1, 0.2, None):
+        field.set_max_level(fraction)
+        outcomes.append(moves_the_finest_level())
+    assert outcomes == [False, True, False, True]
+
+
+def test_max_level_must_fit_the_batch(device, rng):
+    field = small_field(device)
+    field.set_max_level(on(device, np.ones(7)))
+    with pytest.raises(ValueError, match=r"max_level has shape \(7,\); expected \(5,\)"):
+        field(on(device, rng.random((5, 2))))
+
+
+def test_fixed_point_positions_follow_their_integer_rule(device, rng):
+    grid = DenseGrid(n_levels=3, n_features_per_level=1, base_resolution=7, per_level_scale=9, fixed_point_pos=True)
+    q = np.concatenate([rng.integers(0, 2**32, 300), [0, 2**32 - 1, 0x7FC00000]]).astype(np.uint32)
+    model = build_model(1, grid)
+    params = rng.normal(size=model.n_params).astype(np.float32)
+
+    y, _ = model.forward(on(device, q.view(np.float32)[:, None]), on(device, params))
+
+    for column, level in enumerate(model.levels):
+        scale = np.float32(level["scale"])
+        width = np.uint32(np.float32(2**32) / scale)
+        shifted = q + width // 2
+        cell = shifted // width + np.where(shifted < q, np.uint32(scale), np.uint32(0))
+        t = scale / 2**32 * (shifted - cell * width).astype(np.float64)
+        lower, upper = (params[level["offset"] + (cell + step) % level["size"]] for step in (0, 1))
+        assert_close(y.numpy()[:, column], (1 - t) * lower + t * upper, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "grid",
+    [HashGrid(n_levels=3, base_resolution=2**15, log2_hashmap_size=17), TiledGrid(n_levels=4, base_resolution=4, per_level_scale=3)],
+    ids=["wrapping stride", "dropped axes"],
+)
+def test_the_legacy_index_rule(path, rng, grid):
+    legacy = dataclasses.replace(grid, index_rule="Legacy")
+    x = rng.random((300, 3), np.float32)
+    case = random_case(rng, grid, x)
+
+    old, new = (run_encoding((path[0], np.float32), rule, x, *case) for rule in (legacy, grid))
+
+    want = oracle.differentiate(functools.partial(oracle_encodings.encode, legacy), x, *case)
+    for ours, theirs in zip(old, want, strict=True):
+        assert_close(ours, theirs, 1e-5)
+    assert not np.allclose(old[0], new[0])
+    joined = lively_field(path[0], rng, 3, 2, legacy, SMALL_MLP, jit_fusion=path[1])
+    check_field_against_oracle(path[0], rng, *joined, n=300)
+
+
+def test_the_rules_differ_in_the_last_four_levels_of_the_default_grid():
+    current, legacy = (build_model(3, HashGrid(index_rule=rule)).levels for rule in ("Current", "Legacy"))
+    assert [i for i in range(16) if current[i] != legacy[i]] == [12, 13, 14, 15]
+
+
+def test_exact_resolutions_give_the_published_count():
+    counts = [
+        build_model(3, HashGrid(per_level_scale=2 ** (1 / 3), exact_resolutions=exact), MLP(n_neurons=64, n_hidden_layers=1), 16).n_params for exact in (False, True)
+    ]
+    assert counts == [10_526_448, 10_495_120]
+
+
+@pytest.mark.parametrize(
+    ("grid", "options"),
+    [
+        (HashGrid(n_levels=8, per_level_scale=1.7), {"optimizer": Adam()}),
+        (HashGrid(n_levels=4, n_features_per_level=1, interpolation="Smoothstep"), {"optimizer": Novograd()}),
+        (SMALL_GRID, {"optimizer": Shampoo(), "eikonal_weight": 0.1}),
+    ],
+)
+def test_deterministic_training_repeats_bit_for_bit(path, rng, grid, options):
+    device, compiles = path
+    n = 5000 if device == "cpu" else 100_000
+    x, targets = rng.random((n, 3), np.float32), rng.standard_cauchy((n, 3)).astype(np.float32)
+
+    def trained():
+        field = small_field(device, 3, encoding=grid, jit_fusion=compiles, deterministic=True)
+        trainer = Trainer(field, loss=L2(), **options)
+        for _ in range(5):
+            trainer.step(x, targets)
+        return field.get_params().numpy().tobytes(), trainer.read_loss()
+
+    assert trained() == trained() == trained()
+
+
+@pytest.mark.parametrize("magnitude", [1e-20, 1, 1e20])
+@pytest.mark.parametrize("spread", [1e-3, 1], ids=["one cell", "everywhere"])
+def test_deterministic_gradients_are_as_accurate(device, rng, magnitude, spread):
+    grid = HashGrid(n_levels=5, base_resolution=13, per_level_scale=2.9)
+    x = (spread * rng.random((20_000, 3))).astype(np.float32)
+    params, g = random_case(rng, grid, x)
+    g = (magnitude * g * rng.standard_cauchy((len(x), 1))).astype(np.float32)
+
+    got, _ = build_model(3, grid).backward(on(device, x), on(device, params), on(device, g), deterministic=True)
+
+    want = oracle.differentiate(functools.partial(oracle_encodings.encode, grid), x, params, g)[1]
+    assert_close(got, want, 1e-4)
+    assert (got.numpy() != 0).sum() > 0.99 * (want != 0).sum()
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+def test_deterministic_gradients_keep_what_is_not_finite(device, rng, value):
+    x = rng.random((20_000, 2), np.float32)
+    params, g = random_case(rng, SMALL_GRID, x)
+    g[7, 3] = value
+
+    got, _ = build_model(2, SMALL_GRID).backward(on(device, x), on(device, params), on(device, g), deterministic=True)
+
+    assert (~np.isfinite(got.numpy())).sum() == 4
+
+
+def test_small_gradients_survive_in_the_trainer(path, rng):
+    device, compiles = path
+    grid = HashGrid(n_levels=8, log2_hashmap_size=15, per_level_scale=1.5)
+    field, params = lively_field(device, rng, 3, 1, grid, MLP(n_neurons=64, n_hidden_layers=2), jit_fusion=compiles)
+    x = oracle.away_from_kinks(field, params, rng, 65_536)
+    targets, pdf = rng.random((len(x), 1), np.float32), np.full((len(x), 1), 100, np.float32)
+    trainer = Trainer(field, loss=L2())
+
+    trainer.backward(x, targets, pdf=pdf)
+
+    split = oracle.n_matrix_params(field)
+    got, want = trainer.get_gradient().numpy()[split:], oracle.loss_and_gradient(field, L2(), x, targets, params, pdf)[1][split:]
+    assert_close(got, want, network_tolerance(device))
+    assert (got != 0).sum() > 0.999 * (want != 0).sum()
