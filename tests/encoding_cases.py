@@ -2,7 +2,18 @@
 
 import pytest
 
-from pixvox.fields import Composite, Empty, Frequency, HashGrid, Identity, OneBlob, Part, SphericalHarmonics, TiledGrid, TriangleWave
+from pixvox.fields import (
+    Composite,
+    Empty,
+    Frequency,
+    HashGrid,
+    Identity,
+    OneBlob,
+    Part,
+    SphericalHarmonics,
+    TiledGrid,
+    TriangleWave,
+)
 from support import SMALL_GRID
 
 # It has an odd number of columns and of parameters, so whatever follows it is misaligned.
@@ -16,7 +27,10 @@ CASES = {
     "identity": (5, Identity(scale=-2, offset=0.25)),
     "frequency": (3, Frequency(n_frequencies=7)),
     "triangle": (2, TriangleWave(n_frequencies=5)),
-    "smoothstep": (3, HashGrid(n_levels=3, log2_hashmap_size=7, base_resolution=3, interpolation="Smoothstep")),
+    "smoothstep": (
+        3,
+        HashGrid(n_levels=3, log2_hashmap_size=7, base_resolution=3, interpolation="Smoothstep"),
+    ),
     "grid": (2, SMALL_GRID),
     "two bins": (2, OneBlob(n_bins=2)),
     "many bins": (3, OneBlob(n_bins=64)),
@@ -53,5 +67,3 @@ CASES = {
     "nested": (7, Composite(nested=[Part(Identity(), 1), Part(PRODUCT), Part(Identity(), 1)])),
 }
 every_case = pytest.mark.parametrize(("n_dims", "encoding"), CASES.values(), ids=CASES)
-
-

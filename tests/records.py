@@ -21,8 +21,12 @@ MODULE_CASES = [
     *named("mlp_", "16 64 128 48_cutlass no_hidden exponential_output"),
     *named("mlp_", "leakyrelu sigmoid sine softplus squareplus tanh"),
 ]
-LOSS_CASES = named("loss_", "crossentropy l1 l2 mape relativel1 relativel2 relativel2luminance smape variance")
-OPTIMIZER_CASES = named("optimizer_", "adam adam_options batched ema exponential_decay lookahead novograd sgd")
+LOSS_CASES = named(
+    "loss_", "crossentropy l1 l2 mape relativel1 relativel2 relativel2luminance smape variance"
+)
+OPTIMIZER_CASES = named(
+    "optimizer_", "adam adam_options batched ema exponential_decay lookahead novograd sgd"
+)
 
 
 def load(shared, name):

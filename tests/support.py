@@ -65,7 +65,9 @@ def keep_gpu_busy():
 
 def lively_field(device, rng, n_input_dims, n_output_dims, encoding, network, **options):
     """Return a field whose activations are near 1 in every layer, and its parameters."""
-    field = Field(n_input_dims, n_output_dims, encoding=encoding, network=network, device=device, **options)
+    field = Field(
+        n_input_dims, n_output_dims, encoding=encoding, network=network, device=device, **options
+    )
     params = rng.normal(size=field.n_params)
     spreads = [np.full(r * c, (2 / c) ** 0.5) for r, c in oracle.matrix_shapes(field)]
     params[: oracle.n_matrix_params(field)] *= np.concatenate(spreads)
@@ -77,7 +79,9 @@ def lively_field(device, rng, n_input_dims, n_output_dims, encoding, network, **
 
 
 def check_field_against_oracle(device, rng, field, params, n, magnitude=1.0):
-    x = oracle.away_from_kinks(field, params, rng, n, 3e-2 if field.precision == "bfloat16" else 3e-3)
+    x = oracle.away_from_kinks(
+        field, params, rng, n, 3e-2 if field.precision == "bfloat16" else 3e-3
+    )
     g = (magnitude * rng.normal(size=(n, field.n_output_dims))).astype(np.float32)
 
     y = field(on(device, x), out=poisoned(device, g.shape))

@@ -7,7 +7,14 @@ import pixvox as pv
 from pixvox import _core
 
 from .timing import best_device, median_seconds
-from .workloads import WORKLOADS
+from .workloads import WORKLOADS, eikonal_training
+
+OPTIONS = {
+    "deterministic": {"deterministic": True},
+    "no_jit": {"jit_fusion": False},
+    "bfloat16": {"precision": "bfloat16"},
+    "float32": {"precision": "float32"},
+}
 
 
 class Times:
@@ -37,6 +44,31 @@ class Times:
 
     def _backward(self) -> None:
         self.trainer.backward(*next(self.batches))
+
+
+class Options:
+    """What the options that trade speed for something else cost in a training step."""
+
+    params: ClassVar = [["image", "volume", "mlp64"], list(OPTIONS)]
+    param_names: ClassVar = ["workload", "option"]
+    unit = "seconds"
+    timeout = 300
+
+    def track_step(self, name: str, option: str) -> float:
+        device = best_device()
+        trainer = WORKLOADS[name].trainer(device, **OPTIONS[option])
+        batches = WORKLOADS[name].batches(device)
+        return median_seconds(lambda: trainer.step(*next(batches)), device)
+
+
+class Eikonal:
+    unit = "seconds"
+    timeout = 300
+
+    def track_step(self) -> float:
+        device = best_device()
+        trainer, batches = eikonal_training(device)
+        return median_seconds(lambda: trainer.step(*next(batches)), device)
 
 
 def _peak_bytes(device: str) -> int:

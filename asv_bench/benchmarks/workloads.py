@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import pixvox as pv
-from pixvox.fields import MLP, Adam, Encoding, Field, HashGrid, OneBlob, RelativeL2, Trainer
+from pixvox.fields import L1, MLP, Adam, Encoding, Field, HashGrid, OneBlob, RelativeL2, Trainer
 
 NETWORK = MLP(n_neurons=64, n_hidden_layers=2)
 ADAM = Adam(learning_rate=1e-2, beta2=0.99, epsilon=1e-15, l2_reg=1e-6)
@@ -29,7 +29,9 @@ class Workload:
 
     def trainer(self, device: str, **field_options: Any) -> Trainer:
         dims = self.n_input_dims, self.n_output_dims
-        field = Field(*dims, encoding=self.encoding, network=self.network, device=device, **field_options)
+        field = Field(
+            *dims, encoding=self.encoding, network=self.network, device=device, **field_options
+        )
         return Trainer(field, loss=RelativeL2(), optimizer=ADAM)
 
     def batches(self, device: str) -> "itertools.cycle[tuple[pv.Array, pv.Array]]":
@@ -58,3 +60,13 @@ WORKLOADS = {
     "mlp128": Workload(2, 3, OneBlob(n_bins=32), MLP(n_neurons=128, n_hidden_layers=4), 1 << 20),
     "mlp256": Workload(2, 3, OneBlob(n_bins=32), MLP(n_neurons=256, n_hidden_layers=4)),
 }
+
+
+def eikonal_training(device: str) -> "tuple[Trainer, itertools.cycle[tuple[pv.Array, pv.Array]]]":
+    """A sphere's signed distance, with an eikonal term."""
+    network = MLP(n_neurons=64, n_hidden_layers=2, activation="Softplus")
+    field = Field(3, 1, encoding=VOLUME_GRID, network=network, device=device)
+    points = np.random.default_rng(0).random((N_BATCHES, 1 << 18, 3), np.float32)
+    distances = np.linalg.norm(points - 0.5, axis=2, keepdims=True) - np.float32(0.3)
+    batches = [(pv.asarray(x, device), pv.asarray(d, device)) for x, d in zip(points, distances, strict=True)]
+    return Trainer(field, loss=L1(), optimizer=ADAM, eikonal_weight=0.1), itertools.cycle(batches)

@@ -21,7 +21,6 @@ void update(const AdamRule rule, int64_t count, float* __restrict gradient,
       rule.update(gradient[i], weights[i], first_moments[i], second_moments[i], step_counts[i]);
     }
   }
-  
 }
 
 void update_class(const AdamStep& op, int64_t first, int64_t last, bool is_matrix) {
@@ -31,8 +30,8 @@ void update_class(const AdamStep& op, int64_t first, int64_t last, bool is_matri
     cpu::vectorised([&](auto) {
       update(rule, end - begin, op.gradient + at, op.weights.master + at, op.first_moments + at,
              op.second_moments + at, op.step_counts + at);
- });
- if (op.clears_gradient) std::fill_n(op.gradient + at, end - begin, 0.f);
+    });
+    if (op.clears_gradient) std::fill_n(op.gradient + at, end - begin, 0.f);
   });
 }
 

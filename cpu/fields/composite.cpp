@@ -10,7 +10,8 @@ void run(const AddColumns& op, Cpu) {
 
 void run(const ReduceFeatures& op, Cpu) {
   with_number_type(op.out, [&]<class Number>(Number) {
-  cpu::launch_soa(op.out.features.rows, op.out.features.columns, [&](int64_t row, int column) { op.element<Number>(row, column); });
+    cpu::launch_soa(op.out.features.rows, op.out.features.columns,
+                    [&](int64_t row, int column) { op.element<Number>(row, column); });
   });
 }
 

@@ -19,7 +19,9 @@ void for_each_value(int64_t rows, int columns, Visit&& visit) {
 
 void run(const PackRows& op, Cpu) {
   for_each_value(op.to.rows, op.to.columns, [op](int64_t row, int column) {
-    op.to.set(row, column, column < op.from.columns ? op.from.values[row * op.from.columns + column] : op.padding);
+    op.to.set(
+        row, column,
+        column < op.from.columns ? op.from.values[row * op.from.columns + column] : op.padding);
   });
 }
 

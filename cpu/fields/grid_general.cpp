@@ -23,9 +23,11 @@ void scatter(const GridBackward& op, const GridLevel& level) {
   for (int64_t row = 0; row < rows; ++row) {
     const auto cell = op.cell<D, Number>(level, row);
     Number above[most_grid_features] = {};
-    cell.for_each_feature([&](int f) { above[f] = op.samples.feature<Number>(row, level.column + f); });
+    cell.for_each_feature(
+        [&](int f) { above[f] = op.samples.feature<Number>(row, level.column + f); });
     cell.for_each_share(0, 1, rows, [&](int64_t first, Number weight) {
-      cell.for_each_feature([&](int f) { op.table_gradient[first + f] += result_of(weight * above[f]); });
+      cell.for_each_feature(
+          [&](int f) { op.table_gradient[first + f] += result_of(weight * above[f]); });
     });
   }
 }
@@ -41,7 +43,8 @@ void run_general(const GridForward& op) {
 // A level belongs to one thread, so it needs no atomics.
 void run_general(const GridBackward& op) {
   op.with_general_shape([&]<class Number>(auto dims, Number) {
-    cpu::run_tasks(op.levels.size(), [&](int64_t level) { scatter<dims, Number>(op, op.levels[level]); });
+    cpu::run_tasks(op.levels.size(),
+                   [&](int64_t level) { scatter<dims, Number>(op, op.levels[level]); });
   });
 }
 

@@ -27,7 +27,8 @@ void for_each_task(int64_t tasks, Visit&& visit) {
 }
 
 // Rows beyond the batch read as zero.
-void to_planes(const Features& features, int first_column, int columns, int64_t first_row, float* planes) {
+void to_planes(const Features& features, int first_column, int columns, int64_t first_row,
+               float* planes) {
   const int rows = lesser<int64_t>(run_rows, features.rows - first_row);
   for (int column = 0; column < columns; ++column, planes += run_rows) {
     const float* source = features.column<float>(first_column + column) + 2 * first_row;
@@ -43,9 +44,11 @@ void multiply_run(const Linear& op, int64_t first_row, float* planes) {
   float* const sums = planes + op.n_inputs() * run_rows;
   to_planes(op.in, 0, op.n_inputs(), first_row, planes);
   const auto* weights = static_cast<const float*>(op.weights.data);
-  cpu::multiply<Lanes>({weights, op.backwards ? 1 : op.columns, op.backwards ? op.columns : 1}, planes, run_rows,
-                       op.n_outputs(), op.n_inputs(), run_rows, [=](int column, int row, const cpu::Vector<Lanes>& sum) {
-                         *reinterpret_cast<cpu::Vector<Lanes>*>(sums + column * run_rows + row) = sum;
+  cpu::multiply<Lanes>({weights, op.backwards ? 1 : op.columns, op.backwards ? op.columns : 1},
+                       planes, run_rows, op.n_outputs(), op.n_inputs(), run_rows,
+                       [=](int column, int row, const cpu::Vector<Lanes>& sum) {
+                         *reinterpret_cast<cpu::Vector<Lanes>*>(sums + column * run_rows + row) =
+                             sum;
                        });
   const int rows = lesser<int64_t>(run_rows, op.in.rows - first_row);
   for (int column = 0; column < op.n_outputs(); ++column) {
@@ -54,7 +57,9 @@ void multiply_run(const Linear& op, int64_t first_row, float* planes) {
     float* out = op.out.column<float>(column) + 2 * first_row;
     for (int row = 0; row < rows; ++row) {
       const float sum = sums[column * run_rows + row] + bias;
-      out[2 * row] = gate ? select(gate[2 * row] <= 0, 0.f, sum) : op.applies_relu ? relu(sum) : sum;
+      out[2 * row] = gate              ? select(gate[2 * row] <= 0, 0.f, sum)
+                     : op.applies_relu ? relu(sum)
+                                       : sum;
     }
   }
 }
@@ -80,12 +85,14 @@ void add_band(const WeightProduct& product, int first, float* planes) {
     }
     cpu::multiply<Lanes>({planes, run_rows, 1}, inputs, width, band, rows, width,
                          [=](int row, int column, const cpu::Vector<Lanes>& sum) {
-                           *reinterpret_cast<cpu::Vector<Lanes>*>(sums + row * width + column) += sum;
+                           *reinterpret_cast<cpu::Vector<Lanes>*>(sums + row * width + column) +=
+                               sum;
                          });
   }
   for (int row = 0; row < band; ++row) {
     for (int column = 0; column < product.columns; ++column)
-      product.gradient[int64_t{first + row} * product.columns + column] += sums[row * width + column];
+      product.gradient[int64_t{first + row} * product.columns + column] +=
+          sums[row * width + column];
   }
 }
 
@@ -97,22 +104,26 @@ int64_t scratch_bytes(const Linear& op, Cpu) {
 
 void run(const Linear& op, Cpu) {
   for_each_task(divide_up(op.in.rows, run_rows), [&](auto lanes, int64_t worker, int64_t task) {
-    multiply_run<lanes>(op, task * run_rows, static_cast<float*>(op.scratch) + worker * plane_floats(op));
+    multiply_run<lanes>(op, task * run_rows,
+                        static_cast<float*>(op.scratch) + worker * plane_floats(op));
   });
 }
 
 int64_t scratch_bytes(const WeightGradient& op, Cpu) {
   int64_t floats = 0;
   for (const WeightProduct& product : op.products)
-    floats = greater(floats, worker_count(divide_up(product.rows, band_rows)) * band_floats(product));
+    floats =
+        greater(floats, worker_count(divide_up(product.rows, band_rows)) * band_floats(product));
   return floats * sizeof(float);
 }
 
 void run(const WeightGradient& op, Cpu) {
   for (const WeightProduct& product : op.products) {
-    for_each_task(divide_up(product.rows, band_rows), [&](auto lanes, int64_t worker, int64_t task) {
-      add_band<lanes>(product, task * band_rows, static_cast<float*>(op.scratch) + worker * band_floats(product));
-    });
+    for_each_task(
+        divide_up(product.rows, band_rows), [&](auto lanes, int64_t worker, int64_t task) {
+          add_band<lanes>(product, task * band_rows,
+                          static_cast<float*>(op.scratch) + worker * band_floats(product));
+        });
   }
 }
 

@@ -82,8 +82,7 @@ class Tile {
   template <class Visit>
   void for_each_sample(Visit&& visit) {
     for (int row = 0; row < rows_; ++row) {
-      visit(first_row_ + row,
-            layer(shape_.n_hidden_layers + 1) + row * shape_.padded_outputs());
+      visit(first_row_ + row, layer(shape_.n_hidden_layers + 1) + row * shape_.padded_outputs());
     }
   }
 
@@ -95,11 +94,11 @@ class Tile {
       const float* delta = layer(matrix + 1);
       float* const below = layer(matrix);
       if (weight_gradient) {
-      float* const gradient = weight_gradient + shape_.offset(matrix);
-      cpu::multiply<Lanes>({delta, 1, stride}, below, width, neurons, rows_, width,
-                           [=](int row, int column, const Vector& sum) {
-                             at(gradient + row * width + column) += sum;
-                           });
+        float* const gradient = weight_gradient + shape_.offset(matrix);
+        cpu::multiply<Lanes>({delta, 1, stride}, below, width, neurons, rows_, width,
+                             [=](int row, int column, const Vector& sum) {
+                               at(gradient + row * width + column) += sum;
+                             });
       }
       if (matrix == 0 && !input_gradient) return;
       // Nothing compares as less than or equal to NaN.
@@ -112,7 +111,7 @@ class Tile {
       for (int i = 0; matrix && !is_relu() && i < rows_ * width; ++i) below[i] *= slopes(matrix)[i];
     }
     for_each_pair(input_gradient, [](float* in_tile, float* in_features) {
- __builtin_memcpy(in_features, in_tile, 2 * sizeof(float));
+      __builtin_memcpy(in_features, in_tile, 2 * sizeof(float));
     });
   }
 
@@ -180,7 +179,8 @@ void run(const MlpForward& op, Cpu) {
   for_each_tile(op, [&](int64_t, auto& tile) {
     tile.for_each_sample([&](int64_t row, const float* outputs) {
       const Reals out = op.out.from(row).values;
-      for (int i = 0; i < op.shape.n_outputs; ++i) out.set(i, activate(op.shape.output_activation, outputs[i]).value);
+      for (int i = 0; i < op.shape.n_outputs; ++i)
+        out.set(i, activate(op.shape.output_activation, outputs[i]).value);
     });
   });
 }
@@ -197,7 +197,8 @@ void run(const MlpBackward& op, Cpu) {
   for_each_tile(op, [&](int64_t worker, auto& tile) {
     float loss = 0;
     tile.for_each_sample([&](int64_t row, float* outputs) {
-      score_sample(op.objective, op.shape.output_activation, op.shape.n_outputs, row,
+      score_sample(
+          op.objective, op.shape.output_activation, op.shape.n_outputs, row,
           [&](int i) -> float& { return outputs[i]; },
           [&](int i) { return op.objective.targets[row * op.shape.n_outputs + i]; }, loss);
     });

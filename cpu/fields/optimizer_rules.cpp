@@ -13,7 +13,8 @@ void run(const CopyWeights& op, Cpu) {
 void run(const SumSquares& op, Cpu) {
   cpu::run_tasks(op.n_parts, [&](int64_t part) {
     double total = 0;
-    for (int64_t i = part * op.count / op.n_parts; i < (part + 1) * op.count / op.n_parts; ++i) total += op.values[i] * op.values[i];
+    for (int64_t i = part * op.count / op.n_parts; i < (part + 1) * op.count / op.n_parts; ++i)
+      total += op.values[i] * op.values[i];
     op.parts[part] = total;
   });
 }

@@ -13,7 +13,8 @@ void sum_slabs(int64_t rows, float* slab_losses, LossOf&& loss_of) {
   cpu::for_each_run(rows, 64 * Features::slab_rows, [&](int64_t begin, int64_t end) {
     for (int64_t first = begin; first < end; first += Features::slab_rows) {
       float loss = 0;
-      for (int64_t row = first; row < lesser(end, first + Features::slab_rows); ++row) loss += loss_of(row);
+      for (int64_t row = first; row < lesser(end, first + Features::slab_rows); ++row)
+        loss += loss_of(row);
       slab_losses[first / Features::slab_rows] = loss;
     }
   });

@@ -84,7 +84,8 @@ int shared_memory_cap() {
   if (!setting) return INT32_MAX;
   const long bytes = std::strtol(setting, nullptr, 10);
   if (bytes < 1 << 16 || bytes > INT32_MAX)
-    fail(ErrorKind::argument, "PIXVOX_MAX_SHARED_MEMORY is '", setting, "'; expected 65536 bytes or more");
+    fail(ErrorKind::argument, "PIXVOX_MAX_SHARED_MEMORY is '", setting,
+         "'; expected 65536 bytes or more");
   return bytes;
 }
 

@@ -48,7 +48,8 @@ CUkern_st* compiled_kernel(const std::string& source, int compute_capability, bo
 }
 
 std::string literal(float value) {
-  if (!std::isfinite(value)) fail(ErrorKind::config, "a constant is ", value, "; expected a finite one");
+  if (!std::isfinite(value))
+    fail(ErrorKind::config, "a constant is ", value, "; expected a finite one");
   return text(std::hexfloat, value, 'f');
 }
 

@@ -8,7 +8,6 @@
 
 namespace pixvox::gpu {
 
-
 inline constexpr int default_block_size = 256;
 
 struct LaunchShape {
@@ -34,7 +33,8 @@ template <class... Parameters, class... Arguments>
 void launch_kernel(void (*kernel)(Parameters...), LaunchShape shape, Gpu gpu,
                    const Arguments&... arguments) {
   if (shape.blocks.x == 0 || shape.blocks.y == 0) return;
-  if (shape.shared_bytes > 48 * 1024) allow_all_shared_memory(reinterpret_cast<const void*>(kernel), gpu);
+  if (shape.shared_bytes > 48 * 1024)
+    allow_all_shared_memory(reinterpret_cast<const void*>(kernel), gpu);
   kernel<<<shape.blocks, shape.threads, shape.shared_bytes, gpu.stream>>>(arguments...);
   check(cudaGetLastError(), "launch a kernel");
 }
@@ -46,7 +46,8 @@ void launch_kernel(CUkern_st* kernel, LaunchShape shape, Gpu gpu, const Argument
   RelaxedCapture relaxed;
   if (shape.shared_bytes > 48 * 1024) allow_all_shared_memory(kernel, gpu);
   void* addresses[] = {const_cast<Arguments*>(&arguments)...};
-  check(cudaLaunchKernel(static_cast<const void*>(kernel), shape.blocks, shape.threads, addresses, shape.shared_bytes, gpu.stream),
+  check(cudaLaunchKernel(static_cast<const void*>(kernel), shape.blocks, shape.threads, addresses,
+                         shape.shared_bytes, gpu.stream),
         "launch a compiled kernel");
 }
 
@@ -97,7 +98,7 @@ __global__ void aos_kernel(int64_t rows, int64_t columns, Body body) {
 
 template <class Body>
 __global__ void soa_kernel(int64_t rows, int64_t columns, const __grid_constant__ Body body) {
- for (int64_t column = blockIdx.y; column < columns; column += gridDim.y) {
+  for (int64_t column = blockIdx.y; column < columns; column += gridDim.y) {
     for (int64_t row = first_index(); row < rows; row += index_stride()) body(row, column);
   }
 }

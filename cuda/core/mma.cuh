@@ -9,8 +9,6 @@ namespace pixvox::gpu {
 inline constexpr int tile_size = 16;
 inline constexpr int tile_elements = tile_size * tile_size;
 
-
-
 // A warp holds a tile as four 8 x 8 quadrants, and each lane two neighbours in a row of each.
 __device__ inline int quadrant_row(int quadrant) { return lane() / 4 + 8 * (quadrant % 2); }
 __device__ inline int quadrant_column(int quadrant) { return lane() % 4 * 2 + 8 * (quadrant / 2); }
@@ -73,7 +71,8 @@ struct SharedMatrix {
   int row_stride, column_stride;  // bytes between quadrants
 
   __device__ uint32_t address(int row, int column, int quadrant = 0) const {
-    return base + (2 * row + quadrant % 2) * row_stride + (2 * column + quadrant / 2) * column_stride;
+    return base + (2 * row + quadrant % 2) * row_stride +
+           (2 * column + quadrant / 2) * column_stride;
   }
 
   __device__ void store(int row, int column, const HalfTile& tile) const {
@@ -86,7 +85,8 @@ struct SharedMatrix {
 #else
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      asm volatile("st.shared.b32 [%0], %1;" ::"r"(address(row, column, i) + 4 * lane()), "r"(q[i]) : "memory");
+      asm volatile("st.shared.b32 [%0], %1;" ::"r"(address(row, column, i) + 4 * lane()), "r"(q[i])
+                   : "memory");
     }
 #endif
   }
@@ -127,7 +127,8 @@ __device__ inline HalfTile load_staged(const uint4* tiles, int64_t index) {
 __device__ inline HalfTile transposed(HalfTile tile) {
   uint32_t* q = tile.quadrants;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(q[i]));
+  for (int i = 0; i < 4; ++i)
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(q[i]));
   return {q[0], q[2], q[1], q[3]};
 }
 

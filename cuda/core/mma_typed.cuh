@@ -1,5 +1,5 @@
-// Tensor-core tiles of f16, bf16 or f32. An f32 value travels as three bf16 parts that add up to it,
-// and six of their nine products give the precision of f32.
+// Tensor-core tiles of f16, bf16 or f32. An f32 value travels as three bf16 parts that add up to
+// it, and six of their nine products give the precision of f32.
 #pragma once
 
 #include <type_traits>
@@ -34,22 +34,26 @@ __device__ inline FloatTile bf16_multiply_add(FloatTile sums, HalfTile left, Hal
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
     float* c = sums.values + 4 * side;
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, "
+        "{%8,%9}, {%0,%1,%2,%3};"
         : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(right.quadrants[side]), "r"(right.quadrants[side + 2]));
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(right.quadrants[side]),
+          "r"(right.quadrants[side + 2]));
   }
   return sums;
 }
 #else
 // Turing's tensor cores lack bf16, so the lanes fetch each other's values and multiply them.
-static __device__ __noinline__ FloatTile bf16_multiply_add(FloatTile sums, HalfTile left, HalfTile right) {
+static __device__ __noinline__ FloatTile bf16_multiply_add(FloatTile sums, HalfTile left,
+                                                           HalfTile right) {
 #pragma unroll 1
   for (int holder = 0; holder < 4; ++holder) {
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
       const int value = i % 8, quadrant = value / 2, half = i / 8 * 2;
       const uint32_t a = __shfl_sync(whole_warp, left.quadrants[quadrant % 2 + half], holder, 4);
-      const uint32_t b = __shfl_sync(whole_warp, right.quadrants[quadrant / 2 + half], (lane() % 4 * 2 + value % 2) * 4 + holder);
+      const uint32_t b = __shfl_sync(whole_warp, right.quadrants[quadrant / 2 + half],
+                                     (lane() % 4 * 2 + value % 2) * 4 + holder);
       sums.values[value] += __uint_as_float(a << 16) * __uint_as_float(b << 16) +
                             __uint_as_float(a & 0xffff0000u) * __uint_as_float(b & 0xffff0000u);
     }
@@ -71,7 +75,8 @@ __device__ void multiply_add(FloatTile& sums, const TypedTile<T>& left, const Ty
 #pragma unroll
     for (int order = 2; order >= 0; --order) {
 #pragma unroll
-      for (int i = 0; i <= order; ++i) product = bf16_multiply_add(product, left.parts[i], right.parts[order - i]);
+      for (int i = 0; i <= order; ++i)
+        product = bf16_multiply_add(product, left.parts[i], right.parts[order - i]);
     }
 #pragma unroll
     for (int i = 0; i < 8; ++i) sums.values[i] += product.values[i];

@@ -29,7 +29,6 @@ __device__ inline float warp_max_magnitude(float magnitude) {
 // Every thread gets the result. `scratch` holds a float for each warp, and is free to reuse after
 // the next barrier.
 __device__ inline float block_sum(float value, float* scratch) {
-  
   value = warp_sum(value);
   if (lane() == 0) scratch[threadIdx.x / warp_size] = value;
   __syncthreads();

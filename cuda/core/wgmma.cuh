@@ -16,7 +16,9 @@ __device__ uint64_t describe(const SharedMatrix& matrix, int row, int column) {
 }
 
 // Ordinary stores to shared memory need this, and then a barrier, before a product reads them.
-__device__ inline void publish_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+__device__ inline void publish_stores() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
 
 // Before the first product, and whenever its registers have been written since.
 __device__ inline void begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -26,36 +28,45 @@ __device__ inline void wait() {
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
 }
 
-#define PIXVOX_TILE(t) \
-  "+f"(t.values[0]), "+f"(t.values[1]), "+f"(t.values[2]), "+f"(t.values[3]), "+f"(t.values[4]), "+f"(t.values[5]), "+f"(t.values[6]), "+f"(t.values[7])
+#define PIXVOX_TILE(t)                                                                           \
+  "+f"(t.values[0]), "+f"(t.values[1]), "+f"(t.values[2]), "+f"(t.values[3]), "+f"(t.values[4]), \
+      "+f"(t.values[5]), "+f"(t.values[6]), "+f"(t.values[7])
 #define PIXVOX_FIRST_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
 #define PIXVOX_SECOND_16 "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 
 // After `wait`, this keeps the compiler from reading the sums any earlier.
 __device__ inline void collect(FloatTile& sums) { asm volatile("" : PIXVOX_TILE(sums)::"memory"); }
 
-// Four tiles of left * right, added to the sums if `adds`.
+// Four tiles of left * right, added to the sums if `adds`. Even if not, the sums must hold values:
+// given undefined ones, ptxas drops products that differ only in their right operand.
 template <bool SumsOverRows>
-__device__ void multiply(FloatTile& a, FloatTile& b, FloatTile& c, FloatTile& d, const HalfTile& left, uint64_t right, bool adds) {
+__device__ void multiply(FloatTile& a, FloatTile& b, FloatTile& c, FloatTile& d,
+                         const HalfTile& left, uint64_t right, bool adds) {
   const uint32_t* q = left.quadrants;
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %37, 0;\n"
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %37, 0;\n"
       "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" PIXVOX_FIRST_16 "," PIXVOX_SECOND_16
       "}, {%32,%33,%34,%35}, %36, p, 1, 1, %38; }"
       : PIXVOX_TILE(a), PIXVOX_TILE(b), PIXVOX_TILE(c), PIXVOX_TILE(d)
-      : "r"(q[0]), "r"(q[1]), "r"(q[2]), "r"(q[3]), "l"(right), "r"(uint32_t{adds}), "n"(int{SumsOverRows}));
+      : "r"(q[0]), "r"(q[1]), "r"(q[2]), "r"(q[3]), "l"(right), "r"(uint32_t{adds}),
+        "n"(int{SumsOverRows}));
 }
 
 // The same with both operands in shared memory, and both summed over their rows.
 __device__ inline void multiply(FloatTile (&sums)[4], uint64_t left, uint64_t right, bool adds) {
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %34, 0;\n"
-      "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" PIXVOX_FIRST_16 "," PIXVOX_SECOND_16 "}, %32, %33, p, 1, 1, 1, 1; }"
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %34, 0;\n"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" PIXVOX_FIRST_16 "," PIXVOX_SECOND_16
+      "}, %32, %33, p, 1, 1, 1, 1; }"
       : PIXVOX_TILE(sums[0]), PIXVOX_TILE(sums[1]), PIXVOX_TILE(sums[2]), PIXVOX_TILE(sums[3])
       : "l"(left), "l"(right), "r"(uint32_t{adds}));
 }
 
 __device__ inline void multiply(FloatTile (&sums)[2], uint64_t left, uint64_t right, bool adds) {
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %18, 0;\n"
-      "wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {" PIXVOX_FIRST_16 "}, %16, %17, p, 1, 1, 1, 1; }"
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %18, 0;\n"
+      "wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {" PIXVOX_FIRST_16
+      "}, %16, %17, p, 1, 1, 1, 1; }"
       : PIXVOX_TILE(sums[0]), PIXVOX_TILE(sums[1])
       : "l"(left), "l"(right), "r"(uint32_t{adds}));
 }

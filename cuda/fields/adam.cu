@@ -28,13 +28,16 @@ __device__ void update(const AdamStep& op, const AdamRule& rule, int64_t at) {
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     rule.update(gradient[i], weights[i], first_moments[i], second_moments[i], step_counts[i]);
-    rounded[i] = op.weights.working.dtype == DType::f16 ? __half_as_ushort(convert<__half>(weights[i])) : __bfloat16_as_ushort(convert<__nv_bfloat16>(weights[i]));
+    rounded[i] = op.weights.working.dtype == DType::f16
+                     ? __half_as_ushort(convert<__half>(weights[i]))
+                     : __bfloat16_as_ushort(convert<__nv_bfloat16>(weights[i]));
   }
   pack_at<N>(op.weights.master + at) = weights;
   pack_at<N>(op.first_moments + at) = first_moments;
   pack_at<N>(op.second_moments + at) = second_moments;
   pack_at<N>(op.step_counts + at) = step_counts;
-  if (op.weights.working.data) pack_at<N>(static_cast<uint16_t*>(op.weights.working.data) + at) = rounded;
+  if (op.weights.working.data)
+    pack_at<N>(static_cast<uint16_t*>(op.weights.working.data) + at) = rounded;
 }
 
 // A thread takes four parameters, and leaves their state unread if none was touched.
@@ -45,9 +48,11 @@ __global__ void __launch_bounds__(gpu::default_block_size, 6)
   if (op.ticks_itself && gpu::first_index() == 0) atomicAdd(&op.clock->steps, 1);
   const int64_t at = 4 * gpu::first_index();
   const bool is_matrix = at < op.n_matrix_params;
-  if (is_aligned && at + 4 <= (is_matrix ? op.n_matrix_params : op.n_params)) return update<4>(op, AdamRule(op, is_matrix), at);
+  if (is_aligned && at + 4 <= (is_matrix ? op.n_matrix_params : op.n_params))
+    return update<4>(op, AdamRule(op, is_matrix), at);
 #pragma unroll 1
-  for (int64_t one = at; one < lesser(at + 4, op.n_params); ++one) update<1>(op, AdamRule(op, one < op.n_matrix_params), one);
+  for (int64_t one = at; one < lesser(at + 4, op.n_params); ++one)
+    update<1>(op, AdamRule(op, one < op.n_matrix_params), one);
 }
 
 }  // namespace
@@ -55,7 +60,8 @@ __global__ void __launch_bounds__(gpu::default_block_size, 6)
 void run(const AdamStep& op, Gpu gpu) {
   // A Composite's share may begin anywhere.
   bool is_aligned = true;
-  for (void* array : std::initializer_list<void*>{op.gradient, op.weights.master, op.first_moments, op.second_moments, op.step_counts})
+  for (void* array : std::initializer_list<void*>{op.gradient, op.weights.master, op.first_moments,
+                                                  op.second_moments, op.step_counts})
     is_aligned &= Reals{array}.is_aligned_to(16);
   const dim3 blocks(divide_up(op.n_params, 4 * gpu::default_block_size));
   gpu::launch_kernel(adam_step, {blocks}, gpu, op, is_aligned);

@@ -14,7 +14,9 @@ void launch_over(const Operation& op, int count, Gpu gpu) {
 
 }  // namespace
 
-void run(const Expand<Basis>& op, Gpu gpu) { launch_over(op, op.functions.n_groups(op.samples.n_dims), gpu); }
+void run(const Expand<Basis>& op, Gpu gpu) {
+  launch_over(op, op.functions.n_groups(op.samples.n_dims), gpu);
+}
 
 void run(const Expand<Formula>& op, Gpu gpu) { launch_over(op, 1, gpu); }
 

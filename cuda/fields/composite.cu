@@ -11,7 +11,8 @@ void run(const AddColumns& op, Gpu gpu) {
 
 void run(const ReduceFeatures& op, Gpu gpu) {
   with_number_type(op.out, [&]<class Number>(Number) {
-    gpu::launch_soa(op.out.features.rows, op.out.features.columns, gpu, gpu::Element<ReduceFeatures, Number>{op});
+    gpu::launch_soa(op.out.features.rows, op.out.features.columns, gpu,
+                    gpu::Element<ReduceFeatures, Number>{op});
   });
 }
 

@@ -21,6 +21,8 @@ __device__ void transpose_in_quad(T (&values)[4]) {
 
 // What a wide layer passes through.
 struct LocalStrips {
+  static constexpr bool keeps_signs = false;
+
   HalfStrip* strips;
 
   __device__ void store(int strip, const HalfStrip& values) const { strips[strip % 16] = values; }
@@ -28,14 +30,18 @@ struct LocalStrips {
 };
 
 template <class Model>
-__device__ __forceinline__ void evaluate_in_warp(const void* params, const float* inputs, float* outputs) {
+__device__ __forceinline__ void evaluate_in_warp(const void* params, const float* inputs,
+                                                 float* outputs) {
   constexpr MlpShape shape = Model::shape();
   const auto* weights = static_cast<const __half*>(params);
   __half features[shape.n_inputs];
-  Model::Encoder::forward(Sample{inputs, weights + shape.n_params()}, [&](int column, float value) { features[column] = convert<__half>(value); });
+  Model::Encoder::forward(Sample{inputs, weights + shape.n_params()}, [&](int column, float value) {
+    features[column] = convert<__half>(value);
+  });
 
   HalfStrip between_layers[16];
-  const auto layers = layers_of<Model>(shape, Slots(shape, Model::plan(), false), RowMajorWeights{weights}, LocalStrips{between_layers});
+  const auto layers = layers_of<Model>(shape, Slots(shape, Model::plan(), false),
+                                       RowMajorWeights{weights}, LocalStrips{between_layers});
   const auto last = layers.forward([&](auto&& visit) {
 #pragma unroll 16
     for (int k = 0; k < Model::input_strips; ++k) {
@@ -44,9 +50,11 @@ __device__ __forceinline__ void evaluate_in_warp(const void* params, const float
       for (int half = 0; half < 2; ++half) {
         const __half* own = features + k * tile_size + half * 8;
         uint32_t pairs[4];
-        for_each_index<4>([&](int i) { pairs[i] = gpu::bits_of(__halves2half2(own[2 * i], own[2 * i + 1])); });
+        for_each_index<4>(
+            [&](int i) { pairs[i] = gpu::bits_of(__halves2half2(own[2 * i], own[2 * i + 1])); });
         transpose_in_quad(pairs);
-        for_each_index<4>([&](int row) { strip.tiles[row / 2].quadrants[row % 2 + 2 * half] = pairs[row]; });
+        for_each_index<4>(
+            [&](int row) { strip.tiles[row / 2].quadrants[row % 2 + 2 * half] = pairs[row]; });
       }
       visit(k, strip);
     }
@@ -59,10 +67,13 @@ __device__ __forceinline__ void evaluate_in_warp(const void* params, const float
       const int first = strip * tile_size + i / 2 * 8 + i % 2;
       if (first >= shape.n_outputs) return;
       float values[4];
-      for_each_index<4>([&](int row) { values[row] = sums.tiles[row / 2].values[2 * (row % 2) + i / 2 * 4 + i % 2]; });
+      for_each_index<4>([&](int row) {
+        values[row] = sums.tiles[row / 2].values[2 * (row % 2) + i / 2 * 4 + i % 2];
+      });
       transpose_in_quad(values);
       for_each_index<4>([&](int j) {
-        if (first + 2 * j < shape.n_outputs) outputs[first + 2 * j] = activate(shape.output_activation, values[j]).value;
+        if (first + 2 * j < shape.n_outputs)
+          outputs[first + 2 * j] = activate(shape.output_activation, values[j]).value;
       });
     });
   }

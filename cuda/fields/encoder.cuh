@@ -45,7 +45,8 @@ struct Expansion {
     });
 #pragma unroll(Width <= most_unrolled_columns ? Dims : 1)
     for (int group = 0; group < functions.n_groups(Dims); ++group)
-      functions.expand(group, sample, [&](int column, float value) { emit(first + column, value); });
+      functions.expand(group, sample,
+                       [&](int column, float value) { emit(first + column, value); });
   }
 
   template <bool Params, bool Inputs, class Gradient>
@@ -53,14 +54,16 @@ struct Expansion {
     constexpr auto functions = Functions;
 #pragma unroll(Width <= most_unrolled_columns ? Dims : 1)
     for (int dim = 0; dim < (Inputs ? Dims : 0); ++dim) {
-      sample.input_gradient[dim] += gradient_of_input(functions, dim, sample, [&](int column) { return gradient(first + column); });
+      sample.input_gradient[dim] += gradient_of_input(
+          functions, dim, sample, [&](int column) { return gradient(first + column); });
     }
   }
 };
 
 template <int Columns, GridRules Rules, GridLevel... Levels>
 struct Grid {
-  static constexpr int n_dims = Rules.n_dims, n_features = Rules.n_features, width = Rules.n_levels * n_features;
+  static constexpr int n_dims = Rules.n_dims, n_features = Rules.n_features,
+                       width = Rules.n_levels * n_features;
 
   template <class Emit>
   __device__ static void forward(const Sample& sample, Emit&& emit) {
@@ -90,12 +93,14 @@ struct Grid {
   __device__ static void scatter(const Sample& sample, Gradient& gradient) {
     float above[n_features];
     for_each_index<n_features>([&](int f) { above[f] = gradient(Level.column + f); });
-    const bool is_aligned = Reals{sample.param_gradient, DType::f32}.is_aligned_to(lesser(16, 4 * n_features));
+    const bool is_aligned =
+        Reals{sample.param_gradient, DType::f32}.is_aligned_to(lesser(16, 4 * n_features));
     cell<Level>(sample).for_each_share(0, 1, sample.batch_rows, [&](int64_t first, float weight) {
       float shares[n_features];
       for_each_index<n_features>([&](int f) { shares[f] = weight * above[f]; });
       if (is_aligned) return gpu::atomic_add(sample.param_gradient + first, shares);
-      for_each_index<n_features>([&](int f) { atomicAdd(sample.param_gradient + first + f, shares[f]); });
+      for_each_index<n_features>(
+          [&](int f) { atomicAdd(sample.param_gradient + first + f, shares[f]); });
     });
   }
 };
@@ -105,12 +110,14 @@ template <int FirstInput, int64_t FirstParam, int FirstColumn, class Child>
 struct Placed {
   template <class Emit>
   __device__ static void forward(const Sample& sample, Emit&& emit) {
-    Child::forward(part(sample), [&](int column, float value) { emit(FirstColumn + column, value); });
+    Child::forward(part(sample),
+                   [&](int column, float value) { emit(FirstColumn + column, value); });
   }
 
   template <bool Params, bool Inputs, class Gradient>
   __device__ static void backward(const Sample& sample, Gradient&& gradient) {
-    Child::template backward<Params, Inputs>(part(sample), [&](int column) { return gradient(FirstColumn + column); });
+    Child::template backward<Params, Inputs>(
+        part(sample), [&](int column) { return gradient(FirstColumn + column); });
   }
 
  private:
@@ -152,7 +159,9 @@ struct Reduced {
   __device__ static void backward(const Sample& sample, Gradient&& gradient) {
     const Outputs outputs(sample);
     int child = -1;
-    const auto of_child = [&](int column) { return gradient(column) * (IsProduct ? outputs.total(column, child) : 1); };
+    const auto of_child = [&](int column) {
+      return gradient(column) * (IsProduct ? outputs.total(column, child) : 1);
+    };
     ((++child, Children::template backward<Params, Inputs>(sample, of_child)), ...);
   }
 
@@ -169,7 +178,8 @@ struct Reduced {
     __device__ float total(int column, int left_out) const {
       float result = IsProduct;
       for_each_index<sizeof...(Children)>([&](int child) {
-        if (child != left_out) result = IsProduct ? result * values[child][column] : result + values[child][column];
+        if (child != left_out)
+          result = IsProduct ? result * values[child][column] : result + values[child][column];
       });
       return result;
     }

@@ -75,10 +75,14 @@ __global__ void unpack_rows(const UnpackRows op) {
     second = convert<float>(pair[1]) * op.from.scale(row);
   });
   __syncthreads();
-  patch.by_rows([&](int64_t at, float value) { static_cast<To*>(op.to.values.data)[at] = convert<To>(value); });
+  patch.by_rows([&](int64_t at, float value) {
+    static_cast<To*>(op.to.values.data)[at] = convert<To>(value);
+  });
 }
 
-dim3 patches(int64_t rows, int columns) { return dim3(divide_up(rows, patch_rows), divide_up(columns, patch_columns)); }
+dim3 patches(int64_t rows, int columns) {
+  return dim3(divide_up(rows, patch_rows), divide_up(columns, patch_columns));
+}
 
 }  // namespace
 

@@ -13,10 +13,12 @@ constexpr int64_t header_bytes = 256;
 
 // Raises `largest` to a bound on every finite share of level blockIdx.y.
 // Floor: one read of the gradient.
-__global__ void bound_shares(const __grid_constant__ JobList<GridLevel> levels, const GridView grid, float* largest) {
+__global__ void bound_shares(const __grid_constant__ JobList<GridLevel> levels, const GridView grid,
+                             float* largest) {
   const GridLevel level = levels.jobs[blockIdx.y];
   const Samples& samples = grid.samples;
   float bound = 0;
+#pragma unroll 4
   for (int64_t row = gpu::first_index(); row < samples.features.rows; row += gpu::index_stride()) {
     // No blend weight is steeper than 1.5.
     float motion = 0;
@@ -29,7 +31,8 @@ __global__ void bound_shares(const __grid_constant__ JobList<GridLevel> levels, 
     }
   }
   bound = gpu::warp_max_magnitude(bound);
-  if (gpu::lane() == 0 && bound > *largest) atomicMax(reinterpret_cast<unsigned*>(largest), bits_of(bound));
+  if (gpu::lane() == 0 && bound > *largest)
+    atomicMax(reinterpret_cast<unsigned*>(largest), bits_of(bound));
 }
 
 // Adds the fixed-point sums to the gradient, and clears them.
@@ -41,7 +44,8 @@ __global__ void collect_sums(const GradientSink sink, int64_t count) {
   long long sums[in_flight];
   float before[in_flight];
 #pragma unroll
-  for (int i = 0; i < in_flight; ++i) sums[i] = first + i * blockDim.x < count ? sink.fixed[first + i * blockDim.x] : 0;
+  for (int i = 0; i < in_flight; ++i)
+    sums[i] = first + i * blockDim.x < count ? sink.fixed[first + i * blockDim.x] : 0;
 #pragma unroll
   for (int i = 0; i < in_flight; ++i) before[i] = sums[i] ? gradient[first + i * blockDim.x] : 0;
 #pragma unroll
@@ -57,8 +61,11 @@ template <class Visit>
 void for_each_group(const GridPass& op, Visit&& visit) {
   for (size_t first = 0, end = 0; first < op.levels.size(); first = end) {
     int64_t count = 0;
-    const auto size_of = [&](size_t level) { return int64_t{op.levels[level].size} * op.rules.n_features; };
-    while (end < op.levels.size() && (end == first || count + size_of(end) <= params_at_once)) count += size_of(end++);
+    const auto size_of = [&](size_t level) {
+      return int64_t{op.levels[level].size} * op.rules.n_features;
+    };
+    while (end < op.levels.size() && (end == first || count + size_of(end) <= params_at_once))
+      count += size_of(end++);
     visit(op.levels.subspan(first, end - first), count);
   }
 }
@@ -80,16 +87,19 @@ void run(const GridBackward& op, Gpu gpu) {
   float* largest = static_cast<float*>(op.scratch);
   gpu::check(cudaMemsetAsync(op.scratch, 0, scratch_bytes(op, gpu), gpu.stream), "clear memory");
   for_each_list(op.levels, [&](const JobList<GridLevel>& levels) {
-    gpu::launch_kernel(bound_shares, {dim3(gpu::blocks_for(divide_up(rows, 4)), levels.count)}, gpu, levels, GridView(op), largest);
+    gpu::launch_kernel(bound_shares, {dim3(gpu::blocks_for(divide_up(rows, 16)), levels.count)},
+                       gpu, levels, GridView(op), largest);
   });
   // A sample's shares add up to at most twice its bound.
-  GradientSink sink{op.table_gradient,
-                    reinterpret_cast<unsigned long long*>(static_cast<char*>(op.scratch) + header_bytes), 0, largest,
-                    61 - static_cast<int>(std::bit_width<uint64_t>(rows))};
+  GradientSink sink{
+      op.table_gradient,
+      reinterpret_cast<unsigned long long*>(static_cast<char*>(op.scratch) + header_bytes), 0,
+      largest, 61 - static_cast<int>(std::bit_width<uint64_t>(rows))};
   for_each_group(op, [&](std::span<const GridLevel> levels, int64_t count) {
     sink.first_param = levels.front().offset * op.rules.n_features;
     scatter({op, levels}, sink, gpu);
-    gpu::launch_kernel(collect_sums, {dim3(divide_up(count, 4 * gpu::default_block_size))}, gpu, sink, count);
+    gpu::launch_kernel(collect_sums, {dim3(divide_up(count, 4 * gpu::default_block_size))}, gpu,
+                       sink, count);
   });
 }
 

@@ -16,10 +16,12 @@ __global__ void interpolate(const __grid_constant__ Levels levels, const GridVie
 
 // A sample has a lane for each feature of each x-corner, so that L2 sees neighbouring addresses.
 template <int D, class Number>
-__global__ void scatter(const __grid_constant__ Levels levels, const GridView grid, const GradientSink sink) {
+__global__ void scatter(const __grid_constant__ Levels levels, const GridView grid,
+                        const GradientSink sink) {
   const GridLevel level = levels.jobs[blockIdx.y];
   const int feature_bits = __ffs(grid.rules.n_features) - 1;
-  const int feature = threadIdx.x & (grid.rules.n_features - 1), side = threadIdx.x >> feature_bits & 1;
+  const int feature = threadIdx.x & (grid.rules.n_features - 1),
+            side = threadIdx.x >> feature_bits & 1;
   const int64_t row = gpu::first_index() >> (feature_bits + 1), rows = grid.samples.features.rows;
   if (row >= rows) return;
   const Number above = grid.samples.feature<Number>(row, level.column + feature);
@@ -31,15 +33,18 @@ __global__ void scatter(const __grid_constant__ Levels levels, const GridView gr
 
 // A thread takes one sample through the levels, so its sum needs no atomics.
 template <int D, class Number>
-__global__ void add_input_gradients(const __grid_constant__ Levels levels, const GridView grid, float* out) {
+__global__ void add_input_gradients(const __grid_constant__ Levels levels, const GridView grid,
+                                    float* out) {
   const int64_t row = gpu::first_index();
-  if (row < grid.samples.features.rows) grid.add_input_gradient<D, Number>(levels.jobs, levels.count, row, out);
+  if (row < grid.samples.features.rows)
+    grid.add_input_gradient<D, Number>(levels.jobs, levels.count, row, out);
 }
 
 // launch(D, value of the number type, blocks for the rows, levels)
 template <class Launch>
 void for_each_launch(const GridPass& op, int lanes_per_row, Launch&& launch) {
-  const unsigned blocks = divide_up(lanes_per_row * op.samples.features.rows, gpu::default_block_size);
+  const unsigned blocks =
+      divide_up(lanes_per_row * op.samples.features.rows, gpu::default_block_size);
   op.with_general_shape([&](auto dims, auto number) {
     for_each_list(op.levels, [&](const Levels& levels) { launch(dims, number, blocks, levels); });
   });
@@ -48,21 +53,27 @@ void for_each_launch(const GridPass& op, int lanes_per_row, Launch&& launch) {
 }  // namespace
 
 void run_general(const GridForward& op, Gpu gpu) {
-  for_each_launch(op, 1, [&]<class Number>(auto dims, Number, unsigned blocks, const Levels& levels) {
-    gpu::launch_kernel(interpolate<dims.value, Number>, {dim3(blocks, levels.count)}, gpu, levels, GridView(op));
-  });
+  for_each_launch(op, 1,
+                  [&]<class Number>(auto dims, Number, unsigned blocks, const Levels& levels) {
+                    gpu::launch_kernel(interpolate<dims.value, Number>,
+                                       {dim3(blocks, levels.count)}, gpu, levels, GridView(op));
+                  });
 }
 
 void scatter_general(const GridPass& op, const GradientSink& sink, Gpu gpu) {
-  for_each_launch(op, 2 * op.rules.n_features, [&]<class Number>(auto dims, Number, unsigned blocks, const Levels& levels) {
-    gpu::launch_kernel(scatter<dims.value, Number>, {dim3(blocks, levels.count)}, gpu, levels, GridView(op), sink);
-  });
+  for_each_launch(op, 2 * op.rules.n_features,
+                  [&]<class Number>(auto dims, Number, unsigned blocks, const Levels& levels) {
+                    gpu::launch_kernel(scatter<dims.value, Number>, {dim3(blocks, levels.count)},
+                                       gpu, levels, GridView(op), sink);
+                  });
 }
 
 void run_general(const GridInputGradient& op, Gpu gpu) {
-  for_each_launch(op, 1, [&]<class Number>(auto dims, Number, unsigned blocks, const Levels& levels) {
-    gpu::launch_kernel(add_input_gradients<dims.value, Number>, {blocks}, gpu, levels, GridView(op), op.out);
-  });
+  for_each_launch(op, 1,
+                  [&]<class Number>(auto dims, Number, unsigned blocks, const Levels& levels) {
+                    gpu::launch_kernel(add_input_gradients<dims.value, Number>, {blocks}, gpu,
+                                       levels, GridView(op), op.out);
+                  });
 }
 
 }  // namespace pixvox::fields

@@ -47,8 +47,9 @@ void run(const GridInputGradient& op, Gpu gpu) {
   const unsigned blocks = divide_up(op.samples.features.rows, gpu::default_block_size);
   with_grid_types(op, op.table.dtype, [&]<class T>(auto dims, auto features, T) {
     for_each_list(op.levels, [&](const JobList<GridLevel>& levels) {
-      gpu::launch_kernel(add_input_gradients<dims.value, features.value, T>, {blocks}, gpu, levels, op.samples.inputs,
-                         static_cast<const T*>(op.table.data), op.samples.features, op.out);
+      gpu::launch_kernel(add_input_gradients<dims.value, features.value, T>, {blocks}, gpu, levels,
+                         op.samples.inputs, static_cast<const T*>(op.table.data),
+                         op.samples.features, op.out);
     });
   });
 }

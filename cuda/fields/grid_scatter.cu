@@ -85,14 +85,16 @@ __device__ void add_if(bool condition, uint32_t shared_address, int value) {
 // Rare, so it stays out of the unrolled loop that calls it.
 template <int D>
 __device__ __noinline__ void scatter_directly(const LevelPart& part, Position<D> position,
-                                              float value, const GradientSink& sink, int64_t first_param, int n_features) {
+                                              float value, const GradientSink& sink,
+                                              int64_t first_param, int n_features) {
   const GridCell<D> cell = position.cell(part.level);
   uint32_t entries[cell.n_corners];
   cell.entries(part.level, entries);
 #pragma unroll
   for (int corner = 0; corner < cell.n_corners; ++corner) {
     const uint32_t i = entries[corner] - part.first;
-    if (i < part.count) sink.add(first_param + i * n_features, value * cell.weight(corner), sink.per_unit());
+    if (i < part.count)
+      sink.add(first_param + i * n_features, value * cell.weight(corner), sink.per_unit());
   }
 }
 
@@ -153,7 +155,8 @@ class SliceColumn {
 template <int D, class T>
 __global__ void __launch_bounds__(on_chip_threads)
     scatter_on_chip(const __grid_constant__ JobList<LevelPart> parts, int n_features,
-                    const float* positions, const Features gradient, const __grid_constant__ GradientSink sink, int64_t rows_per_slice) {
+                    const float* positions, const Features gradient,
+                    const __grid_constant__ GradientSink sink, int64_t rows_per_slice) {
   gpu::let_next_start();
   extern __shared__ float reduction[];
   int* sums = reinterpret_cast<int*>(reduction + gpu::warp_size);
@@ -183,8 +186,8 @@ __global__ void __launch_bounds__(on_chip_threads)
           const float units = fixed.in_units(sample.value) + 0 * cell.weight(0);
           if (!fixed.in_range(units)) {
             if (sample.value == 0) return;
-            return scatter_directly(parts.jobs[blockIdx.y], sample.position, sample.value, sink, first_param,
-                                    n_features);
+            return scatter_directly(parts.jobs[blockIdx.y], sample.position, sample.value, sink,
+                                    first_param, n_features);
           }
           uint32_t entries[cell.n_corners];
           cell.entries(part.level, entries);
@@ -255,8 +258,9 @@ void scatter_tuned(const GridPass& op, const GradientSink& sink, Gpu gpu) {
     });
   };
   op.with_tuned_shape([&](auto dims, auto features) {
-    gradient.values.dtype == DType::f16 ? launch_all.template operator()<dims.value, features.value, __half>()
-                                        : launch_all.template operator()<dims.value, features.value, float>();
+    gradient.values.dtype == DType::f16
+        ? launch_all.template operator()<dims.value, features.value, __half>()
+        : launch_all.template operator()<dims.value, features.value, float>();
   });
 }
 

@@ -14,10 +14,13 @@ using gpu::TypedTile;
 constexpr int group = 4;
 
 PIXVOX_SHARED int input_strips(const Linear& op) { return divide_up(op.n_inputs(), tile_size); }
-PIXVOX_SHARED int n_groups(const Linear& op) { return divide_up(op.n_outputs(), group * tile_size); }
+PIXVOX_SHARED int n_groups(const Linear& op) {
+  return divide_up(op.n_outputs(), group * tile_size);
+}
 PIXVOX_SHARED int n_tiles(const Linear& op) { return n_groups(op) * group * input_strips(op); }
 
-// A warp takes a tile of the weights, padded with zeros, to the place where `multiply` will want it.
+// A warp takes a tile of the weights, padded with zeros, to the place where `multiply` will want
+// it.
 template <class T>
 __global__ void stage_tiles(const Linear op) {
   const int index = gpu::first_index() / gpu::warp_size, depth = input_strips(op);
@@ -31,11 +34,13 @@ __global__ void stage_tiles(const Linear op) {
   TypedTile<T> tile;
 #pragma unroll
   for (int q = 0; q < 4; ++q) {
-    const int output = first_output + gpu::quadrant_row(q), input = first_input + gpu::quadrant_column(q);
+    const int output = first_output + gpu::quadrant_row(q),
+              input = first_input + gpu::quadrant_column(q);
     tile.set(q, weight(output, input), weight(output, input + 1));
   }
 #pragma unroll
-  for (int i = 0; i < tile.n_parts; ++i) gpu::store_staged(static_cast<uint4*>(op.scratch), index * tile.n_parts + i, tile.parts[i]);
+  for (int i = 0; i < tile.n_parts; ++i)
+    gpu::store_staged(static_cast<uint4*>(op.scratch), index * tile.n_parts + i, tile.parts[i]);
 }
 
 template <class T>
@@ -67,13 +72,16 @@ __device__ FloatStrip load_values(const Slab& slab, const Features& features, in
     const HalfStrip loaded = slab.load(features, strip);
     FloatStrip values;
 #pragma unroll
-    for (int i = 0; i < 16; ++i) values.tiles[i / 8].values[i % 8] = convert<float>(reinterpret_cast<const T*>(loaded.tiles[i / 8].quadrants)[i % 8]);
+    for (int i = 0; i < 16; ++i)
+      values.tiles[i / 8].values[i % 8] =
+          convert<float>(reinterpret_cast<const T*>(loaded.tiles[i / 8].quadrants)[i % 8]);
     return values;
   }
 }
 
 template <class T>
-__device__ void finish(const Linear& op, const Slab& slab, int strip, FloatStrip sums, const FloatStrip& gate) {
+__device__ void finish(const Linear& op, const Slab& slab, int strip, FloatStrip sums,
+                       const FloatStrip& gate) {
 #pragma unroll
   for (int i = 0; i < 16; ++i) {
     float& sum = sums.tiles[i / 8].values[i % 8];
@@ -91,7 +99,8 @@ __device__ void finish(const Linear& op, const Slab& slab, int strip, FloatStrip
 // through L1, and all share the weights.
 // Floor: one read of the input and one write of the output, up to a width of about 500.
 template <class T>
-__global__ void __launch_bounds__(gpu::default_block_size, 2) multiply(const __grid_constant__ Linear op) {
+__global__ void __launch_bounds__(gpu::default_block_size, 2)
+    multiply(const __grid_constant__ Linear op) {
   const int64_t warp = gpu::first_index() / gpu::warp_size;
   const int groups = n_groups(op), depth = input_strips(op), first_strip = warp % groups * group;
   if (warp / groups >= op.in.n_slabs()) return;
@@ -105,7 +114,9 @@ __global__ void __launch_bounds__(gpu::default_block_size, 2) multiply(const __g
       TypedTile<T> right;
 #pragma unroll
       for (int i = 0; i < right.n_parts; ++i)
-        right.parts[i] = gpu::load_staged(static_cast<const uint4*>(op.scratch), (first_strip * depth + k * group + n) * right.n_parts + i);
+        right.parts[i] =
+            gpu::load_staged(static_cast<const uint4*>(op.scratch),
+                             (first_strip * depth + k * group + n) * right.n_parts + i);
       gpu::multiply_add(sums[n].tiles[0], left.tiles[0], right);
       gpu::multiply_add(sums[n].tiles[1], left.tiles[1], right);
     }
@@ -114,7 +125,8 @@ __global__ void __launch_bounds__(gpu::default_block_size, 2) multiply(const __g
   for (int n = 0; n < group; ++n) {
     const int strip = first_strip + n;
     if (strip * tile_size >= op.n_outputs()) return;
-    finish<T>(op, slab, strip, sums[n], op.gate ? load_values<T>(slab, op.gate, strip) : FloatStrip{});
+    finish<T>(op, slab, strip, sums[n],
+              op.gate ? load_values<T>(slab, op.gate, strip) : FloatStrip{});
   }
 }
 
@@ -131,7 +143,9 @@ int64_t scratch_bytes(const Linear& op, Gpu) {
 }
 
 void run(const Linear& op, Gpu gpu) {
-  const auto for_warps = [](int64_t warps) { return gpu::LaunchShape{dim3(divide_up(warps * gpu::warp_size, gpu::default_block_size))}; };
+  const auto for_warps = [](int64_t warps) {
+    return gpu::LaunchShape{dim3(divide_up(warps * gpu::warp_size, gpu::default_block_size))};
+  };
   with_model_type(op.in.values.dtype, [&]<class T>(T) {
     gpu::launch_kernel(stage_tiles<T>, for_warps(n_tiles(op)), gpu, op);
     gpu::launch_kernel(multiply<T>, for_warps(op.in.n_slabs() * n_groups(op)), gpu, op);

@@ -83,43 +83,53 @@ struct Patch {
 template <class T>
 class Panel {
  public:
-  __device__ Panel(const Features& features, int first_column) : tile_stride_(tile_size * features.pitch) {
+  __device__ Panel(const Features& features, int first_column)
+      : tile_stride_(tile_size * features.pitch), slab_stride_(features.slab_stride) {
     last_tile_ = lesser(side<T>, (features.columns - first_column) / tile_size) - 1;
     own_ = features.column<T>(first_column + gpu::lane() / 4 * 2) + gpu::lane() % 4 * 8;
     const int line = gpu::lane() / Patch<T>::words;
-    line_ = features.column<T>(first_column + lesser(2 * line, last_tile_ * tile_size + 14)) + gpu::lane() % Patch<T>::words * 32;
+    line_ = features.column<T>(first_column + lesser(2 * line, last_tile_ * tile_size + 14)) +
+            gpu::lane() % Patch<T>::words * 32;
   }
 
   __device__ void load(int64_t row) {
 #pragma unroll
-    for (int i = 0; i < side<T>; ++i) patches[i].load(own_ + lesser(i, last_tile_) * tile_stride_ + 2 * row);
+    for (int i = 0; i < side<T>; ++i)
+      patches[i].load(own_ + lesser(i, last_tile_) * tile_stride_ + offset(row));
   }
-  __device__ void prefetch(int64_t row) const { gpu::prefetch_to_l2(line_ + 2 * row); }
+  __device__ void prefetch(int64_t row) const { gpu::prefetch_to_l2(line_ + offset(row)); }
 
   Patch<T> patches[side<T>];
 
  private:
+  __device__ int64_t offset(int64_t row) const {
+    return (row >> 5) * slab_stride_ + (row & 31) * 2;
+  }
+
   const T *own_, *line_;
   int64_t tile_stride_;
-  int last_tile_;
+  int slab_stride_, last_tile_;
 };
 
 template <class T>
-__global__ void __launch_bounds__(gpu::default_block_size, sizeof(T) == 2 ? 1 : 2) sum_runs(const __grid_constant__ Squares squares) {
+__global__ void __launch_bounds__(gpu::default_block_size, sizeof(T) == 2 ? 1 : 2)
+    sum_runs(const __grid_constant__ Squares squares) {
   constexpr int S = side<T>;
   const int job = blockIdx.x * warps_per_block + gpu::warp_in_block(), run = job / squares.count;
   if (run >= squares.runs) return;
   const Squares::Square square = squares[job % squares.count];
   const WeightProduct& product = squares.products[square.product];
   const int64_t begin = run * squares.slabs_per_run * Features::slab_rows;
-  const int64_t end = lesser(product.delta.rows, begin + squares.slabs_per_run * Features::slab_rows);
+  const int64_t end =
+      lesser(product.delta.rows, begin + squares.slabs_per_run * Features::slab_rows);
   Panel<T> deltas(product.delta, square.first_row), inputs(product.input, square.first_column);
   deltas.load(begin);
   inputs.load(begin);
 
   // All slabs are brought to the scale of the run's largest.
   float scale = 0;
-  for (int64_t row = begin + gpu::lane() * Features::slab_rows; row < end; row += gpu::warp_size * Features::slab_rows)
+  for (int64_t row = begin + gpu::lane() * Features::slab_rows; row < end;
+       row += gpu::warp_size * Features::slab_rows)
     scale = fmaxf(scale, product.delta.scale(row));
   scale = gpu::warp_max_magnitude(scale);
   const float per_scale = 1 / scale;
@@ -136,7 +146,8 @@ __global__ void __launch_bounds__(gpu::default_block_size, sizeof(T) == 2 ? 1 : 
     }
     TypedTile<T> left[S], right[S];
 #pragma unroll
-    for (int i = 0; i < S; ++i) left[i] = deltas.patches[i].tile(), right[i] = inputs.patches[i].tile();
+    for (int i = 0; i < S; ++i)
+      left[i] = deltas.patches[i].tile(), right[i] = inputs.patches[i].tile();
     if constexpr (std::is_same_v<T, __half>) {
       const __half2 ratio = __float2half2_rn(slab_scale * per_scale);
 #pragma unroll
@@ -151,30 +162,38 @@ __global__ void __launch_bounds__(gpu::default_block_size, sizeof(T) == 2 ? 1 : 
       slab_scale = product.delta.scale(row + tile_size);
     }
     const int64_t ahead = row + prefetched_slabs * Features::slab_rows;
-    if (row % Features::slab_rows == 0 && ahead < end) deltas.prefetch(ahead), inputs.prefetch(ahead);
+    if (row % Features::slab_rows == 0 && ahead < end)
+      deltas.prefetch(ahead), inputs.prefetch(ahead);
 #pragma unroll
-    for (int i = 0; i < S * S; ++i) gpu::multiply_add(sums[i / S][i % S], left[i / S], right[i % S]);
+    for (int i = 0; i < S * S; ++i)
+      gpu::multiply_add(sums[i / S][i % S], left[i / S], right[i % S]);
   }
 
   float* out = squares.partial_sums + int64_t{job} * S * S * tile_elements + gpu::lane();
 #pragma unroll
-  for (int i = 0; i < S * S * 8; ++i) out[i * gpu::warp_size] = scale * sums[i / 8 / S][i / 8 % S].values[i % 8];
+  for (int i = 0; i < S * S * 8; ++i)
+    out[i * gpu::warp_size] = scale * sums[i / 8 / S][i / 8 % S].values[i % 8];
 }
 
 // A block takes one value of every lane, and its warps share out the runs.
 __global__ void add_runs(const __grid_constant__ Squares squares) {
   __shared__ float totals[warps_per_block][gpu::warp_size];
-  const int across = squares.length / tile_size, per_square = across * across * 8, warp = threadIdx.x / gpu::warp_size;
+  const int across = squares.length / tile_size, per_square = across * across * 8,
+            warp = threadIdx.x / gpu::warp_size;
   const Squares::Square square = squares[blockIdx.x / per_square];
   const WeightProduct& product = squares.products[square.product];
   const int tile = blockIdx.x % per_square / 8, value = blockIdx.x % 8;
-  const int row = square.first_row + tile / across * tile_size + gpu::lane() / 4 * 2 + value / 2 % 2;
-  const int column = square.first_column + tile % across * tile_size + (gpu::lane() % 4 * 2 + value % 2) * 2 + value / 4;
+  const int row =
+      square.first_row + tile / across * tile_size + gpu::lane() / 4 * 2 + value / 2 % 2;
+  const int column = square.first_column + tile % across * tile_size +
+                     (gpu::lane() % 4 * 2 + value % 2) * 2 + value / 4;
   const bool exists = row < product.rows && column < product.columns;
   float total = 0;
 #pragma unroll 8
   for (int run = warp; exists && run < squares.runs; run += warps_per_block)
-    total += squares.partial_sums[(int64_t{run} * gridDim.x + blockIdx.x) * gpu::warp_size + gpu::lane()];
+    total +=
+        squares
+            .partial_sums[(int64_t{run} * gridDim.x + blockIdx.x) * gpu::warp_size + gpu::lane()];
   totals[warp][gpu::lane()] = total;
   __syncthreads();
   if (warp != 0 || !exists) return;
@@ -182,19 +201,24 @@ __global__ void add_runs(const __grid_constant__ Squares squares) {
   product.gradient[int64_t{row} * product.columns + column] += total;
 }
 
-// visit(value of the type, squares, the most runs that any batch gets) for one launch after another.
+// visit(value of the type, squares, the most runs that any batch gets) for one launch after
+// another.
 template <class Visit>
 void for_each_launch(const WeightGradient& op, Gpu gpu, Visit&& visit) {
   for (size_t first = 0; first < op.products.size(); first += Squares::capacity) {
     const Features& batch = op.products[first].delta;
     with_model_type(batch.values.dtype, [&]<class T>(T type) {
-      Squares squares{.length = side<T> * tile_size, .partial_sums = static_cast<float*>(op.scratch)};
+      Squares squares{.length = side<T> * tile_size,
+                      .partial_sums = static_cast<float*>(op.scratch)};
       for (size_t i = 0; i < Squares::capacity && first + i < op.products.size(); ++i) {
         const WeightProduct& product = squares.products[i] = op.products[first + i];
-        squares.ends[i] = squares.count += divide_up(product.rows, squares.length) * divide_up(product.columns, squares.length);
+        squares.ends[i] = squares.count +=
+            divide_up(product.rows, squares.length) * divide_up(product.columns, squares.length);
       }
-      const int resident = gpu.properties.multiprocessors * warps_per_block * (sizeof(T) == 2 ? 1 : 2);
-      const int64_t most_runs = std::clamp<int64_t>(resident / squares.count, 1, divide_up(batch.n_slabs(), 4));
+      const int resident =
+          gpu.properties.multiprocessors * warps_per_block * (sizeof(T) == 2 ? 1 : 2);
+      const int64_t most_runs =
+          std::clamp<int64_t>(resident / squares.count, 1, divide_up(batch.n_slabs(), 4));
       squares.slabs_per_run = divide_up(batch.n_slabs(), most_runs);
       squares.runs = divide_up(batch.n_slabs(), squares.slabs_per_run);
       visit(type, squares, most_runs);
@@ -215,7 +239,9 @@ int64_t scratch_bytes(const WeightGradient& op, Gpu gpu) {
 
 void run(const WeightGradient& op, Gpu gpu) {
   for_each_launch(op, gpu, [&]<class T>(T, const Squares& squares, int64_t) {
-    gpu::launch_kernel(sum_runs<T>, {dim3(divide_up(squares.runs * squares.count, warps_per_block))}, gpu, squares);
+    gpu::launch_kernel(sum_runs<T>,
+                       {dim3(divide_up(squares.runs * squares.count, warps_per_block))}, gpu,
+                       squares);
     gpu::launch_kernel(add_runs, {dim3(squares.count * side<T> * side<T> * 8)}, gpu, squares);
   });
 }

@@ -20,15 +20,20 @@ struct AnyModel {
   __device__ static LossType loss(const Objective& objective) { return objective.type; }
 };
 
-template <MlpShape Shape, MlpPlan Plan, class SampleEncoder, LossType Loss, bool TrainsEncoding, bool WantsInputGradient>
+template <MlpShape Shape, MlpPlan Plan, class SampleEncoder, LossType Loss, bool TrainsEncoding,
+          bool WantsInputGradient>
 struct FixedModel {
   using Encoder = SampleEncoder;
   static constexpr bool is_fixed = true, relu = Shape.activation == Activation::relu;
   static constexpr bool encodes = Plan.encodes, warpgroups = Plan.warpgroups;
   static constexpr bool weights_on_chip = Plan.weights_on_chip, stash_on_chip = Plan.stash_on_chip;
   static constexpr bool trains_encoding = TrainsEncoding, wants_input_gradient = WantsInputGradient;
-  static constexpr int strips = Shape.n_neurons / tile_size, input_strips = Shape.n_inputs / tile_size;
-  static constexpr int kept_tiles = Plan.stash_on_chip && Plan.sums == Place::registers ? Pieces::tiles_before(Shape, Shape.n_hidden_layers + 1, warpgroups) : 0;
+  static constexpr int strips = Shape.n_neurons / tile_size,
+                       input_strips = Shape.n_inputs / tile_size;
+  static constexpr int kept_tiles =
+      Plan.stash_on_chip && Plan.sums == Place::registers
+          ? Pieces::tiles_before(Shape, Shape.n_hidden_layers + 1, warpgroups)
+          : 0;
 
   __device__ static constexpr MlpShape shape() { return Shape; }
   __device__ static constexpr MlpShape shape(const MlpPass&) { return Shape; }
@@ -69,7 +74,8 @@ __device__ __forceinline__ ActivatedStrip activate(Activation activation, FloatS
 }
 
 // For an activation that is not a constant. One copy serves all the unrolled layers.
-static __device__ __noinline__ ActivatedStrip activate_any(Activation activation, FloatStrip strip) {
+static __device__ __noinline__ ActivatedStrip activate_any(Activation activation,
+                                                           FloatStrip strip) {
   ActivatedStrip result;
 #pragma unroll
   for (int kind = 0; kind <= static_cast<int>(Activation::silu); ++kind) {
@@ -87,20 +93,23 @@ class Layers {
     HalfStrip strips[N];
   };
 
-  __device__ Layers(const MlpShape& shape, const Slots& slots, const Weights& weights, const Stash& stash)
+  __device__ Layers(const MlpShape& shape, const Slots& slots, const Weights& weights,
+                    const Stash& stash)
       : shape_(shape), slots_(slots), weights_(weights), stash_(stash) {}
 
   // Returns the last hidden layer. for_each_input(visit) calls visit(number, strip) for the input.
   template <class ForEachInput>
   __device__ Hidden forward(ForEachInput&& for_each_input) const {
     Hidden hidden = layer<lesser(N, 4)>(
-        slots_.input(1), [&](auto& sums, int first) { multiply_input(sums, first, for_each_input); },
+        slots_.input(1),
+        [&](auto& sums, int first) { multiply_input(sums, first, for_each_input); },
         [&](int n, const FloatStrip& sums) { return activated(0, n, sums); });
     keep(slots_.input(1), hidden);
 #pragma unroll(depth_unroll)
     for (int matrix = 1; matrix < shape_.n_hidden_layers; ++matrix) {
       hidden = layer<group>(
-          slots_.input(matrix + 1), [&](auto& sums, int first) { multiply<false>(sums, first, hidden.strips, matrix); },
+          slots_.input(matrix + 1),
+          [&](auto& sums, int first) { multiply<false>(sums, first, hidden.strips, matrix); },
           [&](int n, const FloatStrip& sums) { return activated(matrix, n, sums); });
       keep(slots_.input(matrix + 1), hidden);
     }
@@ -109,7 +118,7 @@ class Layers {
 
   // One strip of the output, before its activation.
   __device__ FloatStrip output(const Hidden& last, int strip) const {
-    FloatStrip sums[1];
+    FloatStrip sums[1] = {};
     multiply<false>(sums, strip, last.strips, shape_.n_hidden_layers);
     return sums[0];
   }
@@ -122,11 +131,11 @@ class Layers {
     const auto weights = weights_.matrix(shape_, matrix);
     return layer<1>(
         slots_.delta(matrix - 1),
-        [&](FloatStrip (&sums)[1], int n) {
-          sums[0] = {};
+        [&](FloatStrip(&sums)[1], int n) {
           multiply_add(sums[0], leading, weights.template load<Operand::right, true>(0, n));
 #pragma unroll 1
-          for (int k = 1; k < slots_.outputs; ++k) multiply_add(sums[0], delta(k), weights.template load<Operand::right, true>(k, n));
+          for (int k = 1; k < slots_.outputs; ++k)
+            multiply_add(sums[0], delta(k), weights.template load<Operand::right, true>(k, n));
         },
         [&](int n, const FloatStrip& sums) { return through_activation(matrix, n, sums); });
   }
@@ -134,12 +143,13 @@ class Layers {
   // From the gradient of a hidden matrix's sums to that of the matrix before.
   __device__ Hidden backward(const Hidden& delta, int matrix) const {
     return layer<group>(
-        slots_.delta(matrix - 1), [&](auto& sums, int first) { multiply<true>(sums, first, delta.strips, matrix); },
+        slots_.delta(matrix - 1),
+        [&](auto& sums, int first) { multiply<true>(sums, first, delta.strips, matrix); },
         [&](int n, const FloatStrip& sums) { return through_activation(matrix, n, sums); });
   }
 
   __device__ HalfStrip input_gradient(const Hidden& delta, int strip) const {
-    FloatStrip sums[1];
+    FloatStrip sums[1] = {};
     multiply<true>(sums, strip, delta.strips, 0);
     return to_half(sums[0]);
   }
@@ -147,10 +157,10 @@ class Layers {
   // A wide layer is in the stash already.
   __device__ void keep(int first_slot, const Hidden& hidden) const {
     if constexpr (!is_wide(N)) {
- if (!slots_.trains) return;
+      if (!slots_.trains) return;
 #pragma unroll
- for (int n = 0; n < N; ++n) stash_.store(first_slot + n, hidden.strips[n]);
-}
+      for (int n = 0; n < N; ++n) stash_.store(first_slot + n, hidden.strips[n]);
+    }
   }
 
  private:
@@ -158,13 +168,13 @@ class Layers {
   static constexpr int group = Model::warpgroups ? 4 : 1;
   static constexpr int depth_unroll = Model::is_fixed && !is_wide(N) ? 8 : 1;
 
-  // sum(sums, first strip) fills a group of strips, and finish(strip, its sums) rounds one.
+  // sum(sums, first strip) adds to a group of strips, and finish(strip, its sums) rounds one.
   template <int Group, class Sum, class Finish>
   __device__ Hidden layer(int first_slot, Sum&& sum, Finish&& finish) const {
     Hidden out;
 #pragma unroll(is_wide(N) ? 1 : N)
     for (int first = 0; first < N; first += Group) {
-      FloatStrip sums[Group];
+      FloatStrip sums[Group] = {};
       sum(sums, first);
 #pragma unroll
       for (int i = 0; i < Group; ++i) {
@@ -186,7 +196,8 @@ class Layers {
 
   // Strips from `first` on of in * transpose(matrix), or of in * matrix if `Backwards`.
   template <bool Backwards, int Group, int Depth>
-  __device__ void multiply(FloatStrip (&sums)[Group], int first, const HalfStrip (&in)[Depth], int matrix) const {
+  __device__ void multiply(FloatStrip (&sums)[Group], int first, const HalfStrip (&in)[Depth],
+                           int matrix) const {
     const auto weights = weights_.matrix(shape_, matrix);
     if constexpr (Model::warpgroups && Group == 4) {
       gpu::warpgroup::begin();
@@ -195,7 +206,9 @@ class Layers {
         const int k = i / 2, m = i % 2;
         gpu::warpgroup::multiply<Backwards>(
             sums[0].tiles[m], sums[1].tiles[m], sums[2].tiles[m], sums[3].tiles[m], in[k].tiles[m],
-            gpu::warpgroup::describe<Backwards>(weights, Backwards ? k : first, Backwards ? first : k), k > 0);
+            gpu::warpgroup::describe<Backwards>(weights, Backwards ? k : first,
+                                                Backwards ? first : k),
+            k > 0);
       }
       gpu::warpgroup::wait();
 #pragma unroll
@@ -203,20 +216,23 @@ class Layers {
     } else {
 #pragma unroll
       for (int i = 0; i < Group; ++i) {
-        sums[i] = {};
 #pragma unroll
         for (int k = 0; k < Depth; ++k) {
           const int n = first + i;
-          multiply_add(sums[i], in[k], weights.template load<Operand::right, Backwards>(Backwards ? k : n, Backwards ? n : k));
+          multiply_add(sums[i], in[k],
+                       weights.template load<Operand::right, Backwards>(Backwards ? k : n,
+                                                                        Backwards ? n : k));
         }
       }
     }
   }
 
   template <int Group, class ForEachInput>
-  __device__ void multiply_input(FloatStrip (&sums)[Group], int first, ForEachInput&& for_each_input) const {
+  __device__ void multiply_input(FloatStrip (&sums)[Group], int first,
+                                 ForEachInput&& for_each_input) const {
     const auto keep_once = [&](int k, const HalfStrip& strip) {
-      if (first == 0 && slots_.trains && !(Model::encodes && Model::stash_on_chip)) stash_.store(k, strip);
+      if (first == 0 && slots_.trains && !(Model::encodes && Model::stash_on_chip))
+        stash_.store(k, strip);
     };
     if constexpr (holds_input()) {
       HalfStrip in[Model::input_strips];
@@ -224,12 +240,12 @@ class Layers {
       multiply<false>(sums, first, in, 0);
     } else {
       const auto weights = weights_.matrix(shape_, 0);
-#pragma unroll
-      for (int i = 0; i < Group; ++i) sums[i] = {};
+
       for_each_input([&](int k, const HalfStrip& strip) {
         keep_once(k, strip);
 #pragma unroll
-        for (int i = 0; i < Group; ++i) multiply_add(sums[i], strip, weights.template load<Operand::right>(first + i, k));
+        for (int i = 0; i < Group; ++i)
+          multiply_add(sums[i], strip, weights.template load<Operand::right>(first + i, k));
       });
     }
   }
@@ -241,9 +257,12 @@ class Layers {
 
   __device__ HalfStrip activated(int matrix, int n, const FloatStrip& sums) const {
     if constexpr (Model::relu) {
-      return relu_to_half(sums);
+      const HalfStrip values = relu_to_half(sums);
+      if constexpr (Stash::keeps_signs) stash_.store_signs(matrix * N + n, values);
+      return values;
     } else {
-      const ActivatedStrip result = Model::is_fixed ? activate(shape_.activation, sums) : activate_any(shape_.activation, sums);
+      const ActivatedStrip result = Model::is_fixed ? activate(shape_.activation, sums)
+                                                    : activate_any(shape_.activation, sums);
       if (slots_.trains) stash_.store(slots_.delta(matrix) + n, result.slopes);
       return result.values;
     }
@@ -251,15 +270,26 @@ class Layers {
 
   // The gradient of the sums that, once activated, are strip n of a matrix's input.
   __device__ HalfStrip through_activation(int matrix, int n, FloatStrip gradient) const {
-    const HalfStrip kept = stash_.load((Model::relu ? slots_.input(matrix) : slots_.delta(matrix - 1)) + n);
+    if constexpr (Model::relu && Stash::keeps_signs) {
+      return stash_.where_positive((matrix - 1) * N + n, to_half(gradient));
+    } else {
+      return through_kept(matrix, n, gradient);
+    }
+  }
+
+  __device__ HalfStrip through_kept(int matrix, int n, const FloatStrip& gradient) const {
+    const HalfStrip kept =
+        stash_.load((Model::relu ? slots_.input(matrix) : slots_.delta(matrix - 1)) + n);
     HalfStrip result;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const __half2 pair = gpu::pair_of(kept.tiles[i / 4].quadrants[i % 4]);
       const float* above = gradient.tiles[i / 4].values + i % 4 * 2;
       result.tiles[i / 4].quadrants[i % 4] =
-          Model::relu ? gpu::bits_of(__floats2half2_rn(above[0], above[1])) & __hgt2_mask(pair, __half2{})
-                      : gpu::bits_of(__floats2half2_rn(above[0] * __low2float(pair), above[1] * __high2float(pair)));
+          Model::relu
+              ? gpu::bits_of(__floats2half2_rn(above[0], above[1])) & __hgt2_mask(pair, __half2{})
+              : gpu::bits_of(
+                    __floats2half2_rn(above[0] * __low2float(pair), above[1] * __high2float(pair)));
     }
     return result;
   }
@@ -271,13 +301,15 @@ class Layers {
 };
 
 template <class Model, class Weights, class Stash>
-__device__ Layers<Model, Weights, Stash> layers_of(const MlpShape& shape, const Slots& slots, const Weights& weights, const Stash& stash) {
+__device__ Layers<Model, Weights, Stash> layers_of(const MlpShape& shape, const Slots& slots,
+                                                   const Weights& weights, const Stash& stash) {
   return {shape, slots, weights, stash};
 }
 
 // Every thread of the block calls this, and a barrier follows. `staged` serves if they do not fit.
 template <class Model>
-__device__ auto place_weights(const MlpPass& op, const MlpShape& shape, char* shared, const void* staged) {
+__device__ auto place_weights(const MlpPass& op, const MlpShape& shape, char* shared,
+                              const void* staged) {
   if constexpr (Model::weights_on_chip) {
     const SharedWeights weights(shape, op.weights.data, shared + reduction_bytes);
     if constexpr (Model::warpgroups) gpu::warpgroup::publish_stores();

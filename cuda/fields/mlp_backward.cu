@@ -13,7 +13,8 @@ constexpr int64_t most_stash_bytes = 512 << 20;
 // Adds up the blocks' results in a fixed order. A block takes half a tile, and the last the loss.
 // Floor: one read of every block's sums, from L2.
 __global__ void __launch_bounds__(gather_warps* gpu::warp_size)
-    gather_results(const __grid_constant__ MlpBackward op, const float4* block_sums, const float* losses, int blocks) {
+    gather_results(const __grid_constant__ MlpBackward op, const float4* block_sums,
+                   const float* losses, int blocks) {
   __shared__ float4 partial[gather_warps][gpu::warp_size];
   if (blockIdx.x == gridDim.x - 1) {
     float loss = 0;
@@ -45,12 +46,15 @@ __global__ void __launch_bounds__(gather_warps* gpu::warp_size)
 // Cuts a batch into launches, and the scratch into their buffers.
 class Schedule {
  public:
-  Schedule(const MlpBackward& op, Gpu gpu) : op_(op), plan_(op.kernel.plan), slots_(op.shape, plan_, true), gpu_(gpu) {
-    const int64_t slabs = op.inputs.n_slabs(), sum_bytes = op.shape.n_matrix_params() * sizeof(float);
+  Schedule(const MlpBackward& op, Gpu gpu)
+      : op_(op), plan_(op.kernel.plan), slots_(op.shape, plan_, true), gpu_(gpu) {
+    const int64_t slabs = op.inputs.n_slabs(),
+                  sum_bytes = op.shape.n_matrix_params() * sizeof(float);
     shape_ = launch_shape(plan_, divide_up(slabs, plan_.warps), gpu);
     const int64_t blocks = shape_.blocks.x, wave = blocks * plan_.warps;
     // Whole waves, so that no block of one launch reaches into the next one's slabs.
-    const int64_t waves = greater<int64_t>(1, most_stash_bytes / (wave * slots_.count() * strip_bytes));
+    const int64_t waves =
+        greater<int64_t>(1, most_stash_bytes / (wave * slots_.count() * strip_bytes));
     slabs_per_launch_ = plan_.stash_on_chip ? slabs : lesser(slabs, waves * wave);
     n_launches_ = divide_up(slabs, slabs_per_launch_);
 
@@ -58,10 +62,12 @@ class Schedule {
     buffers_.losses = static_cast<float*>(take(n_launches_ * blocks * sizeof(float)));
     if (plan_.stash_on_chip) {
       buffers_.block_sums = static_cast<float4*>(take(blocks * sum_bytes));
-      buffers_.team_sums = static_cast<float4*>(take(plan_.sums == Place::global ? wave / slots_.strips * sum_bytes : 0));
+      buffers_.team_sums = static_cast<float4*>(
+          take(plan_.sums == Place::global ? wave / slots_.strips * sum_bytes : 0));
       return;
     }
-    Features& stash = buffers_.stash = Features::shaped(DType::f16, slabs_per_launch_ * Features::slab_rows, slots_.count() * tile_size);
+    Features& stash = buffers_.stash = Features::slab_by_slab(
+        DType::f16, slabs_per_launch_ * Features::slab_rows, slots_.count() * tile_size);
     stash.values.data = take(stash.bytes());
     stash.slab_scales = static_cast<float*>(take(slabs_per_launch_ * sizeof(float)));
     const std::vector<WeightProduct> all = products(stash);
@@ -73,10 +79,12 @@ class Schedule {
   void launch_all() const {
     stage_weights(op_, const_cast<void*>(buffers_.staged_weights), gpu_);
     for (int i = 0; i < n_launches_; ++i) launch_one(i);
-    const unsigned half_tiles = op_.weight_gradient && plan_.stash_on_chip ? 2 * op_.shape.n_matrix_params() / tile_elements : 0;
+    const unsigned half_tiles = op_.weight_gradient && plan_.stash_on_chip
+                                    ? 2 * op_.shape.n_matrix_params() / tile_elements
+                                    : 0;
     if (!half_tiles && !op_.loss) return;
-    gpu::launch_kernel(gather_results, {half_tiles + 1, gather_warps * gpu::warp_size}, gpu_, op_, buffers_.block_sums,
-                       buffers_.losses, n_launches_ * shape_.blocks.x);
+    gpu::launch_kernel(gather_results, {half_tiles + 1, gather_warps * gpu::warp_size}, gpu_, op_,
+                       buffers_.block_sums, buffers_.losses, n_launches_ * shape_.blocks.x);
   }
 
  private:
@@ -89,7 +97,8 @@ class Schedule {
     std::vector<WeightProduct> all;
     for (int matrix = 0; op_.weight_gradient && matrix <= slots_.depth; ++matrix) {
       const int rows = op_.shape.rows(matrix), columns = op_.shape.columns(matrix);
-      all.push_back({stash.part(slots_.delta(matrix) * tile_size, rows), stash.part(slots_.input(matrix) * tile_size, columns),
+      all.push_back({stash.part(slots_.delta(matrix) * tile_size, rows),
+                     stash.part(slots_.input(matrix) * tile_size, columns),
                      op_.weight_gradient + op_.shape.offset(matrix), rows, columns});
     }
     return all;
@@ -100,11 +109,14 @@ class Schedule {
     launch.first_slab = index * slabs_per_launch_;
     launch.end_slab = lesser(launch.first_slab + slabs_per_launch_, op_.inputs.n_slabs());
     launch.losses += index * shape_.blocks.x;
-    launch.stash.rows = lesser(launch.stash.rows, op_.inputs.rows - launch.first_slab * Features::slab_rows);
+    launch.stash.rows =
+        lesser(launch.stash.rows, op_.inputs.rows - launch.first_slab * Features::slab_rows);
     if (op_.kernel.compiled) {
       gpu::launch_kernel(op_.kernel.compiled, shape_, gpu_, op_, launch);
     } else {
-      (op_.shape.activation == Activation::relu ? launch_built_in<true> : launch_built_in<false>)(op_, launch, shape_, gpu_);
+      (op_.shape.activation == Activation::relu
+           ? launch_built_in<true>
+           : launch_built_in<false>)(op_, launch, shape_, gpu_);
     }
     if (plan_.stash_on_chip) return;
     const std::vector<WeightProduct> all = products(launch.stash);

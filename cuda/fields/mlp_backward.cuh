@@ -39,7 +39,8 @@ class Targets {
 
   __device__ uint32_t fetch(int column) const {
     if (column >= n_outputs_) return 0;
-    return own_.dtype == DType::f32 ? __ldg(static_cast<const uint32_t*>(own_.data) + column) : __ldg(static_cast<const uint16_t*>(own_.data) + column);
+    return own_.dtype == DType::f32 ? __ldg(static_cast<const uint32_t*>(own_.data) + column)
+                                    : __ldg(static_cast<const uint16_t*>(own_.data) + column);
   }
 
   Reals own_;
@@ -80,7 +81,8 @@ struct Team {
 };
 
 // Adds up the teams' sums, in a fixed order.
-__device__ inline void store_block_sums(const float4* team_sums, int teams, int count, float4* out) {
+__device__ inline void store_block_sums(const float4* team_sums, int teams, int count,
+                                        float4* out) {
   for (int i = threadIdx.x; i < count; i += blockDim.x) {
     float4 total = team_sums[i];
     for (int team = 1; team < teams; ++team) {
@@ -101,23 +103,27 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
   const MlpShape& shape = Model::shape(op);
   const MlpPlan& plan = Model::plan(op);
   const Slots slots(shape, plan, true);
-  const int warp = gpu::warp_in_block(), depth = shape.n_hidden_layers, n_sums = shape.n_matrix_params() / 4;
+  const int warp = gpu::warp_in_block(), depth = shape.n_hidden_layers,
+            n_sums = shape.n_matrix_params() / 4;
   const Team<Model> team(warp);
   float* const reduction = reinterpret_cast<float*>(shared);
   const OutputColumns outputs(shared + plan.outputs_offset + warp * plan.output_bytes_per_warp);
 
   constexpr int quadrant = gpu::SharedMatrix::quadrant_bytes;
-  const uint32_t team_base = __cvta_generic_to_shared(shared) + plan.strips_offset + team.index * team.size * plan.strips_per_warp * strip_bytes;
+  const uint32_t team_base = __cvta_generic_to_shared(shared) + plan.strips_offset +
+                             team.index * team.size * plan.strips_per_warp * strip_bytes;
   const gpu::SharedMatrix team_stash{team_base, quadrant, 4 * team.size * quadrant};
-  const SharedStrips strips{team_stash.address(2 * team.member, 0), quadrant, team_stash.column_stride};
+  const SharedStrips strips{team_stash.address(2 * team.member, 0), quadrant,
+                            team_stash.column_stride};
 
   const int64_t rows = op.inputs.rows, stride = gridDim.x * plan.warps;
   int64_t index = launch.first_slab + blockIdx.x * plan.warps + warp;
   auto input = first_input<Model>(op, shape, index);
   const auto weights = place_weights<Model>(op, shape, shared, launch.staged_weights);
   const int teams = plan.warps / team.size;
-  float4* const team_sums = plan.sums == Place::global ? launch.team_sums + int64_t{blockIdx.x} * teams * n_sums
-                                                       : reinterpret_cast<float4*>(shared + plan.sums_offset);
+  float4* const team_sums = plan.sums == Place::global
+                                ? launch.team_sums + int64_t{blockIdx.x} * teams * n_sums
+                                : reinterpret_cast<float4*>(shared + plan.sums_offset);
   TeamSums<Model> sums(shape, team_sums + team.index * n_sums, team.member);
   if constexpr (on_chip) sums.clear();
   __syncthreads();
@@ -130,7 +136,10 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
       if constexpr (on_chip) {
         return strips;
       } else {
-        return SpilledStrips{Slab(index - launch.first_slab, launch.stash.rows), launch.stash};
+        auto* signs =
+            reinterpret_cast<uint16_t*>(shared + plan.signs_offset + warp * slots.sign_bytes());
+        return SpilledStrips{Slab(index - launch.first_slab, launch.stash.rows), launch.stash,
+                             signs + gpu::lane()};
       }
     }();
     const auto layers = layers_of<Model>(shape, slots, weights, stash);
@@ -140,12 +149,14 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
     const auto last = layers.forward([&](auto&& visit) { input.for_each(strips, visit); });
 
 #pragma unroll 1
-    for (int strip = 0; strip < slots.outputs; ++strip) outputs.store(strip, layers.output(last, strip), shape.n_outputs);
+    for (int strip = 0; strip < slots.outputs; ++strip)
+      outputs.store(strip, layers.output(last, strip), shape.n_outputs);
     __syncwarp();
     const auto own_output = [&](int column) -> float& { return outputs.at(gpu::lane(), column); };
     float largest = 0;
     if (row < rows) {
-      largest = score_sample(objective, shape.output_activation, shape.n_outputs, row, own_output, targets, loss);
+      largest = score_sample(objective, shape.output_activation, shape.n_outputs, row, own_output,
+                             targets, loss);
     } else {
       for (int column = 0; column < shape.n_outputs; ++column) own_output(column) = 0;
     }
@@ -158,7 +169,8 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
     }
 #pragma unroll 1
     for (int strip = 0; strip < slots.outputs; ++strip)
-      stash.store(slots.delta(depth) + strip, to_half(outputs.load(strip, shape.n_outputs), power_of_two(exponent)));
+      stash.store(slots.delta(depth) + strip,
+                  to_half(outputs.load(strip, shape.n_outputs), power_of_two(exponent)));
     __syncwarp();
 
     const auto add_weight_gradient = [&](auto matrix) {
@@ -170,7 +182,7 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
     };
     // A gradient may take the place of activations that the team has been multiplying.
     const auto keep_delta = [&](int matrix, const auto& delta) {
-      on_chip && Model::relu ? team.meet() : __syncwarp();
+      on_chip&& Model::relu ? team.meet() : __syncwarp();
       layers.keep(slots.delta(matrix), delta);
     };
     if constexpr (Model::kept_tiles) {
@@ -178,7 +190,8 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
     } else {
       add_weight_gradient(depth);
     }
-    auto delta = layers.from_output([&](int strip) { return stash.load(slots.delta(depth) + strip); });
+    auto delta =
+        layers.from_output([&](int strip) { return stash.load(slots.delta(depth) + strip); });
     const auto go_back_through = [&](auto matrix) {
       keep_delta(matrix, delta);
       add_weight_gradient(matrix);
@@ -194,14 +207,16 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
     input.fetch(index + stride);
     if (!Model::encodes && op.input_gradient) {
 #pragma unroll 2
-      for (int strip = 0; strip < slots.inputs; ++strip) Slab(index, rows).store(op.input_gradient, strip, layers.input_gradient(delta, strip));
+      for (int strip = 0; strip < slots.inputs; ++strip)
+        Slab(index, rows).store(op.input_gradient, strip, layers.input_gradient(delta, strip));
     }
     add_weight_gradient(Constant<0>{});
     team.meet();
     if constexpr (Model::encodes) {
       if constexpr (Model::trains_encoding || Model::wants_input_gradient) {
 #pragma unroll 2
-        for (int strip = 0; strip < slots.inputs; ++strip) strips.store(strip, layers.input_gradient(delta, strip));
+        for (int strip = 0; strip < slots.inputs; ++strip)
+          strips.store(strip, layers.input_gradient(delta, strip));
         input.backward(index, strips, scale);
       }
     }

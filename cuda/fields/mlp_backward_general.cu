@@ -2,6 +2,7 @@
 
 namespace pixvox::fields {
 
-template void launch_built_in<false>(const MlpBackward&, const BackwardLaunch&, gpu::LaunchShape, Gpu);
+template void launch_built_in<false>(const MlpBackward&, const BackwardLaunch&, gpu::LaunchShape,
+                                     Gpu);
 
 }  // namespace pixvox::fields

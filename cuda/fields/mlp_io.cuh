@@ -9,6 +9,8 @@ namespace pixvox::fields {
 
 // A slab's strips in shared memory, as four rows of quadrants in a matrix that a team shares.
 struct SharedStrips {
+  static constexpr bool keeps_signs = false;
+
   gpu::SharedMatrix matrix;
 
   __device__ void store(int strip, const HalfStrip& values) const {
@@ -22,18 +24,45 @@ struct SharedStrips {
   // Each lane can also reach one whole sample. This numbering avoids bank conflicts.
   __device__ static int own_row() { return gpu::lane() % 8 * 4 + gpu::lane() / 8; }
   __device__ __half& own(int column) const {
-    auto* line = static_cast<uint4*>(__cvta_shared_to_generic(matrix.base)) + gpu::lane() + (column >> 3) * (matrix.column_stride / 16);
+    auto* line = static_cast<uint4*>(__cvta_shared_to_generic(matrix.base)) + gpu::lane() +
+                 (column >> 3) * (matrix.column_stride / 16);
     return static_cast<__half*>(__builtin_assume_aligned(line, 16))[column & 7];
   }
 };
 
-// The same in global memory.
+// The same in global memory. All that ReLU's derivative needs stays on chip, as a bit a value.
 struct SpilledStrips {
+  static constexpr bool keeps_signs = true;
+
   Slab slab;
   const Features& features;
+  uint16_t* signs;  // this lane's
 
-  __device__ void store(int strip, const HalfStrip& values) const { slab.store(features, strip, values); }
+  __device__ void store(int strip, const HalfStrip& values) const {
+    slab.store(features, strip, values);
+  }
   __device__ HalfStrip load(int strip) const { return slab.load(features, strip); }
+
+  __device__ void store_signs(int index, const HalfStrip& values) const {
+    uint32_t bits = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      bits |= __hgt2_mask(gpu::pair_of(values.tiles[i / 4].quadrants[i % 4]), __half2{}) &
+              0x80000080u >> i;
+    signs[index * gpu::warp_size] = __byte_perm(bits, 0, 0x30);
+  }
+
+  __device__ HalfStrip where_positive(int index, HalfStrip values) const {
+    const uint32_t bits = signs[index * gpu::warp_size];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      // Spreads the top bit of each of the two bytes over one half of the word.
+      uint32_t mask;
+      asm("prmt.b32 %0, %1, 0, 0x9988;" : "=r"(mask) : "r"(bits << i));
+      values.tiles[i / 4].quadrants[i % 4] &= mask;
+    }
+    return values;
+  }
 };
 
 // Both kinds of input are fetched while the warp still works on the slab before. `begin` makes the
@@ -49,7 +78,8 @@ class StoredInput {
   __device__ void fetch(int64_t index) {
     slab_ = Slab(index, features_.rows);
 #pragma unroll
-    for (int k = 0; k < n_fetched; ++k) fetched_[k] = k < n_strips_ ? slab_.load(features_, k) : HalfStrip{};
+    for (int k = 0; k < n_fetched; ++k)
+      fetched_[k] = k < n_strips_ ? slab_.load(features_, k) : HalfStrip{};
   }
 
   __device__ void begin(int64_t, const SharedStrips&) {}
@@ -60,14 +90,13 @@ class StoredInput {
     for (int k = 0; k < n_fetched; ++k) {
       if (k == 0 || k < n_strips_) visit(k, slab_.without_missing_rows(fetched_[k]));
     }
-PIXVOX_UNROLL_IF_FIXED
-    for (int k = n_fetched; k < n_strips_; ++k) visit(k, slab_.without_missing_rows(slab_.load(features_, k)));
+    PIXVOX_UNROLL_IF_FIXED
+    for (int k = n_fetched; k < n_strips_; ++k)
+      visit(k, slab_.without_missing_rows(slab_.load(features_, k)));
   }
 
  private:
   static constexpr int n_fetched = 2;
-
-  
 
   const Features& features_;
   Slab slab_;
@@ -79,7 +108,9 @@ PIXVOX_UNROLL_IF_FIXED
 template <class Model>
 class EncodedInput {
  public:
-  __device__ EncodedInput(const MlpPass& op, const MlpShape&, int64_t index) : op_(op) { fetch(index); }
+  __device__ EncodedInput(const MlpPass& op, const MlpShape&, int64_t index) : op_(op) {
+    fetch(index);
+  }
 
   __device__ void fetch(int64_t index) {
     if constexpr (fetches) {
@@ -94,7 +125,8 @@ class EncodedInput {
 #pragma unroll
     for (int d = 0; d < (fetches ? n_dims : 0); ++d) present_[d] = next_[d];
     __syncwarp();
-    Encoder::forward(sample(index, nullptr), [&](int column, float value) { strips.own(column) = convert<__half>(value); });
+    Encoder::forward(sample(index, nullptr),
+                     [&](int column, float value) { strips.own(column) = convert<__half>(value); });
     __syncwarp();
   }
 
@@ -111,9 +143,11 @@ class EncodedInput {
     if (row >= op_.inputs.rows) return;
     float of_inputs[n_dims] = {};
     Encoder::template backward<Model::trains_encoding, Model::wants_input_gradient>(
-        sample(index, of_inputs), [&](int column) { return scale * convert<float>(strips.own(column)); });
+        sample(index, of_inputs),
+        [&](int column) { return scale * convert<float>(strips.own(column)); });
 #pragma unroll 16
-    for (int d = 0; d < (Model::wants_input_gradient ? n_dims : 0); ++d) op_.encoder.input_gradient[row * n_dims + d] = of_inputs[d];
+    for (int d = 0; d < (Model::wants_input_gradient ? n_dims : 0); ++d)
+      op_.encoder.input_gradient[row * n_dims + d] = of_inputs[d];
   }
 
  private:
@@ -121,13 +155,20 @@ class EncodedInput {
   static constexpr int n_dims = Encoder::n_dims;
   static constexpr bool fetches = n_dims <= 8;
 
-  __device__ static int64_t row_of(int64_t index) { return index * Features::slab_rows + SharedStrips::own_row(); }
+  __device__ static int64_t row_of(int64_t index) {
+    return index * Features::slab_rows + SharedStrips::own_row();
+  }
 
   __device__ Sample sample(int64_t index, float* input_gradient) const {
     const EncoderArguments& given = op_.encoder;
     const int64_t row = lesser(row_of(index), op_.inputs.rows - 1);
-    return {fetches ? present_ : given.inputs + row * n_dims, static_cast<const __half*>(given.params.data),
-            given.level_limit, row, op_.inputs.rows, given.param_gradient, input_gradient};
+    return {fetches ? present_ : given.inputs + row * n_dims,
+            static_cast<const __half*>(given.params.data),
+            given.level_limit,
+            row,
+            op_.inputs.rows,
+            given.param_gradient,
+            input_gradient};
   }
 
   const MlpPass& op_;
@@ -150,7 +191,7 @@ class OutputColumns {
  public:
   static constexpr int pitch = output_column_bytes / sizeof(float);
 
-__device__ explicit OutputColumns(void* memory) : values_(static_cast<float*>(memory)) {}
+  __device__ explicit OutputColumns(void* memory) : values_(static_cast<float*>(memory)) {}
 
   __device__ float& at(int row, int column) const { return values_[column * pitch + row]; }
 
@@ -160,7 +201,8 @@ __device__ explicit OutputColumns(void* memory) : values_(static_cast<float*>(me
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int v = i / 2 * 4 + i % 2;
-      if (column_of(strip, i) < n_columns) rows_of(column_of(strip, i)) = make_float4(a[v], a[v + 2], b[v], b[v + 2]);
+      if (column_of(strip, i) < n_columns)
+        rows_of(column_of(strip, i)) = make_float4(a[v], a[v + 2], b[v], b[v + 2]);
     }
   }
 

@@ -7,7 +7,8 @@
 
 namespace pixvox::fields {
 
-// Calls visit(strips of a hidden layer, whether on chip). This is the table of the built-in kernels.
+// Calls visit(strips of a hidden layer, whether on chip). This is the table of the built-in
+// kernels.
 template <class Visit>
 void with_built_in_model(const MlpPass& op, Visit&& visit) {
   with_constant<1, 2, 4, 8, 16>(op.shape.n_neurons / tile_size, [&](auto strips) {
@@ -19,7 +20,8 @@ void with_built_in_model(const MlpPass& op, Visit&& visit) {
 }
 
 inline gpu::LaunchShape launch_shape(const MlpPlan& plan, int64_t wanted_blocks, Gpu gpu) {
-  const unsigned blocks = lesser<int64_t>(wanted_blocks, plan.resident * gpu.properties.multiprocessors);
+  const unsigned blocks =
+      lesser<int64_t>(wanted_blocks, plan.resident * gpu.properties.multiprocessors);
   return {blocks, plan.warps * gpu::warp_size, plan.shared_bytes};
 }
 

@@ -21,7 +21,8 @@ __device__ inline int parameter_index(const MlpShape& shape, int tile, int quadr
 class SharedWeights {
  public:
   // The block copies them in.
-  __device__ SharedWeights(const MlpShape& shape, const void* weights, void* shared) : base_(__cvta_generic_to_shared(shared)) {
+  __device__ SharedWeights(const MlpShape& shape, const void* weights, void* shared)
+      : base_(__cvta_generic_to_shared(shared)) {
     constexpr int in_flight = 4;
     const int n_lines = shape.n_matrix_params() / 8, first_lines = shape.offset(1) / 8;
     for (int first = threadIdx.x; first < n_lines; first += in_flight * blockDim.x) {
@@ -33,11 +34,13 @@ class SharedWeights {
         const int offset = line < first_lines ? 0 : first_lines;
         const unsigned across = (line < first_lines ? shape.n_inputs : shape.n_neurons) / 8;
         const unsigned quadrant = (line - offset) / 8;
-        lines[i] = __ldg(static_cast<const uint4*>(weights) + offset + (quadrant / across * 8 + line % 8) * across + quadrant % across);
+        lines[i] = __ldg(static_cast<const uint4*>(weights) + offset +
+                         (quadrant / across * 8 + line % 8) * across + quadrant % across);
       }
 #pragma unroll
       for (int i = 0; i < in_flight; ++i) {
-        if (first + i * blockDim.x < n_lines) static_cast<uint4*>(shared)[first + i * blockDim.x] = lines[i];
+        if (first + i * blockDim.x < n_lines)
+          static_cast<uint4*>(shared)[first + i * blockDim.x] = lines[i];
       }
     }
   }
@@ -66,7 +69,8 @@ struct StagedWeights {
   const uint4* tiles;
 
   __device__ Matrix matrix(const MlpShape& shape, int index) const {
-    return {tiles + shape.offset(index) / 8, shape.columns(index) / tile_size, shape.n_matrix_params() / tile_elements};
+    return {tiles + shape.offset(index) / 8, shape.columns(index) / tile_size,
+            shape.n_matrix_params() / tile_elements};
   }
 };
 
@@ -78,11 +82,12 @@ struct RowMajorWeights {
 
     template <Operand, bool Transposed = false>
     __device__ HalfTile load(int row, int column) const {
- static_assert(!Transposed);
- HalfTile tile;
+      static_assert(!Transposed);
+      HalfTile tile;
 #pragma unroll
       for (int q = 0; q < 4; ++q) {
-        const int at = (row * tile_size + gpu::quadrant_row(q)) * columns + column * tile_size + gpu::quadrant_column(q);
+        const int at = (row * tile_size + gpu::quadrant_row(q)) * columns + column * tile_size +
+                       gpu::quadrant_column(q);
         tile.quadrants[q] = __ldg(reinterpret_cast<const uint32_t*>(values + at));
       }
       return tile;
@@ -91,7 +96,9 @@ struct RowMajorWeights {
 
   const __half* params;
 
-  __device__ Matrix matrix(const MlpShape& shape, int index) const { return {params + shape.offset(index), shape.columns(index)}; }
+  __device__ Matrix matrix(const MlpShape& shape, int index) const {
+    return {params + shape.offset(index), shape.columns(index)};
+  }
 };
 
 }  // namespace pixvox::fields

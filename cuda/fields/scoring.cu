@@ -20,9 +20,11 @@ __global__ void score(const __grid_constant__ Score<Loss> op) {
   store_slab_loss(loss, row, rows, op.slab_losses);
   if (!op.narrowed || row >= rows) return;
   const int exponent = op.narrowed.slab_scales ? gradient_exponent(largest) : 0;
-  if (op.narrowed.slab_scales && gpu::lane() == 0) op.narrowed.slab_scales[row / Features::slab_rows] = power_of_two(-exponent);
+  if (op.narrowed.slab_scales && gpu::lane() == 0)
+    op.narrowed.slab_scales[row / Features::slab_rows] = power_of_two(-exponent);
   for (int column = 0; column < op.narrowed.columns; ++column) {
-    const float gradient = column < op.outputs.columns ? op.outputs.template at<float>(row, column) : 0;
+    const float gradient =
+        column < op.outputs.columns ? op.outputs.template at<float>(row, column) : 0;
     op.narrowed.set(row, column, gradient * power_of_two(exponent));
   }
 }
@@ -41,11 +43,15 @@ __global__ void sum_in_one_block(const Sum op) {
   if (threadIdx.x == 0) *op.total = total;
 }
 
-gpu::LaunchShape over_rows(int64_t rows) { return {dim3(divide_up(rows, gpu::default_block_size))}; }
+gpu::LaunchShape over_rows(int64_t rows) {
+  return {dim3(divide_up(rows, gpu::default_block_size))};
+}
 
 }  // namespace
 
-void run(const Score<Objective>& op, Gpu gpu) { gpu::launch_kernel(score<Objective>, over_rows(op.outputs.rows), gpu, op); }
+void run(const Score<Objective>& op, Gpu gpu) {
+  gpu::launch_kernel(score<Objective>, over_rows(op.outputs.rows), gpu, op);
+}
 
 void run(const Score<FormulaObjective>& op, Gpu gpu) {
   gpu::launch_kernel(score<FormulaObjective>, over_rows(op.outputs.rows), gpu, op);
@@ -54,13 +60,16 @@ void run(const Score<FormulaObjective>& op, Gpu gpu) {
 void run(const Sum& op, Gpu gpu) { gpu::launch_kernel(sum_in_one_block, {1, 1024}, gpu, op); }
 
 void run(const Perturb& op, Gpu gpu) {
-  gpu::launch_aos(op.rows, op.columns, gpu, [op] __device__(int64_t row, int column) { op.element(row, column); });
+  gpu::launch_aos(op.rows, op.columns, gpu,
+                  [op] __device__(int64_t row, int column) { op.element(row, column); });
 }
 
 void run(const Advance& op, Gpu gpu) {
   gpu::launch_linear(1, gpu, [op] __device__(int64_t) { *op.counter += op.count; });
 }
 
-void run(const ScoreEikonal& op, Gpu gpu) { gpu::launch_kernel(score_eikonal, over_rows(op.rows), gpu, op); }
+void run(const ScoreEikonal& op, Gpu gpu) {
+  gpu::launch_kernel(score_eikonal, over_rows(op.rows), gpu, op);
+}
 
 }  // namespace pixvox::fields

@@ -8,7 +8,8 @@ namespace pixvox::fields {
 namespace {
 
 // One launch for all stages: only the device knows whether this step renews the roots.
-__global__ void __launch_bounds__(gpu::default_block_size) step_matrix(const __grid_constant__ ShampooMatrix op) {
+__global__ void __launch_bounds__(gpu::default_block_size)
+    step_matrix(const __grid_constant__ ShampooMatrix op) {
   op.step([](int count, auto&& body) {
     for (int i = gpu::first_index(); i < count; i += gpu::index_stride()) body(i);
     cooperative_groups::this_grid().sync();
@@ -19,9 +20,12 @@ __global__ void __launch_bounds__(gpu::default_block_size) step_matrix(const __g
 
 void run(const ShampooMatrix& op, Gpu gpu) {
   const int side = greater(op.left.size, op.right.size);
-  const unsigned blocks = lesser<unsigned>(gpu::blocks_for(side * side), gpu.properties.multiprocessors);
+  const unsigned blocks =
+      lesser<unsigned>(gpu::blocks_for(side * side), gpu.properties.multiprocessors);
   void* arguments[] = {const_cast<ShampooMatrix*>(&op)};
-  gpu::check(cudaLaunchCooperativeKernel(step_matrix, blocks, gpu::default_block_size, arguments, 0, gpu.stream), "launch a kernel");
+  gpu::check(cudaLaunchCooperativeKernel(step_matrix, blocks, gpu::default_block_size, arguments, 0,
+                                         gpu.stream),
+             "launch a kernel");
 }
 
 }  // namespace pixvox::fields

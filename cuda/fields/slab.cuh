@@ -36,8 +36,8 @@ __device__ inline HalfStrip to_half(const FloatStrip& strip, float scale = 1) {
 class Slab {
  public:
   __device__ Slab(int64_t index, int64_t all_rows)
-      : first_row_(index * Features::slab_rows + gpu::lane() / 4 * 4),
-        rows_(lesser<int64_t>(all_rows - first_row_, 4)) {}
+      : index_(index),
+        rows_(lesser<int64_t>(all_rows - index * Features::slab_rows - gpu::lane() / 4 * 4, 4)) {}
 
   // Rows beyond the batch read as zero.
   __device__ HalfStrip load(const Features& features, int strip) const {
@@ -65,19 +65,21 @@ class Slab {
     __stwb(address(features, strip, 2), make_uint4(a[2], a[3], b[2], b[3]));
   }
 
- // The same for f32 features.
+  // The same for f32 features.
   __device__ FloatStrip load_floats(const Features& features, int strip) const {
     FloatStrip result = {};
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const float4 loaded = rows_ > 0 ? float_address(features, strip, 2 * (i % 2))[i / 2] : float4{};
+      const float4 loaded =
+          rows_ > 0 ? float_address(features, strip, 2 * (i % 2))[i / 2] : float4{};
       float* v = result.tiles[i / 2].values + 4 * (i % 2);
       v[0] = loaded.x, v[1] = loaded.y, v[2] = loaded.z, v[3] = loaded.w;
     }
     return result;
   }
 
-  __device__ void store_floats(const Features& features, int strip, const FloatStrip& values) const {
+  __device__ void store_floats(const Features& features, int strip,
+                               const FloatStrip& values) const {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const float* v = values.tiles[i / 2].values + 4 * (i % 2);
@@ -88,17 +90,21 @@ class Slab {
  private:
   __device__ float4* float_address(const Features& features, int strip, int quadrant) const {
     const int column = strip * tile_size + gpu::quadrant_column(quadrant);
-    return reinterpret_cast<float4*>(features.column<float>(column) + 2 * first_row_);
+    return reinterpret_cast<float4*>(features.column<float>(column) + own_rows(features));
   }
 
   __device__ static int row_of(int tile, int quadrant) { return 2 * tile + quadrant % 2; }
 
   __device__ uint4* address(const Features& features, int strip, int quadrant) const {
     const int column = strip * tile_size + gpu::quadrant_column(quadrant);
-    return reinterpret_cast<uint4*>(features.column<__half>(column) + 2 * first_row_);
+    return reinterpret_cast<uint4*>(features.column<__half>(column) + own_rows(features));
   }
 
-  int64_t first_row_;
+  __device__ int64_t own_rows(const Features& features) const {
+    return index_ * features.slab_stride + gpu::lane() / 4 * 8;
+  }
+
+  int64_t index_;
   int rows_;  // of this lane's four, how many are in the batch; may be negative
 };
 

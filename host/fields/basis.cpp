@@ -12,17 +12,24 @@ std::string device_value(const Basis& basis) {
 std::string device_value(const Formula& formula) {
   std::string steps;
   for (const FormulaStep& step : std::span(formula.steps, formula.n_steps)) {
-    steps += "\n    " + braced("FormulaOp{" + literal(static_cast<int>(step.op)) + "}", literal(step.out),
-                    literal(step.a), literal(step.b), literal(step.constant)) + ",";
+    steps += "\n    " +
+             braced("FormulaOp{" + literal(static_cast<int>(step.op)) + "}", literal(step.out),
+                    literal(step.a), literal(step.b), literal(step.constant)) +
+             ",";
   }
-  return "FormulaOf<" + literal(formula.n_steps) + ">" + braced(literal(formula.n_steps), braced(steps));
+  return "FormulaOf<" + literal(formula.n_steps) + ">" +
+         braced(literal(formula.n_steps), braced(steps));
 }
 
 template <class Functions>
 class Expansion final : public Encoding {
  public:
   Expansion(int n_inputs, int width, const Functions& functions, bool pads_in_front, bool is_plain)
-      : n_dims_(n_inputs), width_(width), pads_in_front_(pads_in_front), is_plain_(is_plain), functions_(functions) {}
+      : n_dims_(n_inputs),
+        width_(width),
+        pads_in_front_(pads_in_front),
+        is_plain_(is_plain),
+        functions_(functions) {}
 
   int n_inputs() const override { return n_dims_; }
   int width() const override { return width_; }
@@ -33,12 +40,15 @@ class Expansion final : public Encoding {
     const Samples own = own_columns(pass.samples);
     if (functions_.is_sparse()) fill_features(own, 0, scratch.stream());
     scratch.launch(Expand<Functions>{functions_, own});
-    fill_features(pass.samples.part(padding_column(), pass.samples.features.columns - width_), 1, scratch.stream());
+    fill_features(pass.samples.part(padding_column(), pass.samples.features.columns - width_), 1,
+                  scratch.stream());
   }
 
-  void backward(const EncodingPass& pass, const EncodingGradients& gradients, Scratch scratch) const override {
+  void backward(const EncodingPass& pass, const EncodingGradients& gradients,
+                Scratch scratch) const override {
     if (gradients.inputs)
-      scratch.launch(ExpansionGradient<Functions>{functions_, own_columns(pass.samples), gradients.inputs});
+      scratch.launch(
+          ExpansionGradient<Functions>{functions_, own_columns(pass.samples), gradients.inputs});
   }
 
   std::string device_type(int columns) const override {
@@ -70,7 +80,8 @@ std::shared_ptr<Encoding> make_basis(int n_inputs, const Basis& basis) {
 }
 
 std::shared_ptr<Encoding> make_formula(int n_inputs, int width, const Formula& formula) {
-  return std::make_shared<Expansion<Formula>>(n_inputs, checked_width(width), formula, false, false);
+  return std::make_shared<Expansion<Formula>>(n_inputs, checked_width(width), formula, false,
+                                              false);
 }
 
 }  // namespace pixvox::fields

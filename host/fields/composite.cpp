@@ -13,7 +13,6 @@ class Composite final : public Encoding {
       : n_inputs_(n_inputs), reduction_(reduction) {
     for (const CompositeChild& child : children) {
       alignment_ = std::lcm(alignment_, child.encoding->alignment());
-      
     }
     for (const CompositeChild& child : children) {
       const Encoding& encoding = *child.encoding;
@@ -45,11 +44,13 @@ class Composite final : public Encoding {
 
   std::vector<GridLevel> levels() const override {
     std::vector<GridLevel> all;
-    for (const Child& child : children_) std::ranges::copy(child.encoding->levels(), std::back_inserter(all));
+    for (const Child& child : children_)
+      std::ranges::copy(child.encoding->levels(), std::back_inserter(all));
     return all;
   }
 
-  void initialize(Pcg32& generator, float scale, float* params, const Stream& stream) const override {
+  void initialize(Pcg32& generator, float scale, float* params,
+                  const Stream& stream) const override {
     for (const Child& child : children_)
       child.encoding->initialize(generator, scale, params + child.first_param, stream);
   }
@@ -59,15 +60,19 @@ class Composite final : public Encoding {
       const Samples outputs = encode_side_by_side(pass, scratch);
       return reduce(outputs, -1, {}, pass.samples, scratch);
     }
-    for (size_t i = 0; i < children_.size(); ++i) encode_child(pass, i, share(pass.samples, i), scratch);
+    for (size_t i = 0; i < children_.size(); ++i)
+      encode_child(pass, i, share(pass.samples, i), scratch);
   }
 
-  void backward(const EncodingPass& pass, const EncodingGradients& gradients, Scratch scratch) const override {
+  void backward(const EncodingPass& pass, const EncodingGradients& gradients,
+                Scratch scratch) const override {
     if (!gradients.inputs && !(gradients.params && n_params_)) return;
     const int64_t rows = pass.samples.features.rows;
     // Ranges may overlap or leave gaps, so the children's input gradients are added onto zeros.
-    if (gradients.inputs) scratch.launch(ZeroBytes{gradients.inputs, rows * n_inputs_ * int64_t{sizeof(float)}});
-    const Samples outputs = reduction_ == Reduction::product ? encode_side_by_side(pass, scratch) : Samples{};
+    if (gradients.inputs)
+      scratch.launch(ZeroBytes{gradients.inputs, rows * n_inputs_ * int64_t{sizeof(float)}});
+    const Samples outputs =
+        reduction_ == Reduction::product ? encode_side_by_side(pass, scratch) : Samples{};
 
     for (size_t i = 0; i < children_.size(); ++i) {
       const Child& child = children_[i];
@@ -79,24 +84,27 @@ class Composite final : public Encoding {
         reduce(outputs, i, pass.samples, gradient, own);
       }
       const int n_dims = child.encoding->n_inputs();
-      const EncodingGradients of_child{gradients.params ? gradients.params + child.first_param : nullptr,
-                                       gradients.inputs ? own.take_floats(rows * n_dims) : nullptr,
-                                       gradients.deterministic};
+      const EncodingGradients of_child{
+          gradients.params ? gradients.params + child.first_param : nullptr,
+          gradients.inputs ? own.take_floats(rows * n_dims) : nullptr, gradients.deterministic};
       const EncodingPass narrowed = child_pass(pass, i, gradient, own);
       child.encoding->backward(narrowed, of_child, own);
       if (gradients.inputs)
-        own.launch(AddColumns{of_child.inputs, rows, n_dims, gradients.inputs + child.first_input, n_inputs_});
+        own.launch(AddColumns{of_child.inputs, rows, n_dims, gradients.inputs + child.first_input,
+                              n_inputs_});
     }
   }
 
   std::string device_type(int columns) const override {
     std::string type = reduction_ == Reduction::concatenation
                            ? text("Concatenation<", n_inputs_)
-                           : text("Reduced<", n_inputs_, ", ", columns, ", ", literal(reduction_ == Reduction::product));
+                           : text("Reduced<", n_inputs_, ", ", columns, ", ",
+                                  literal(reduction_ == Reduction::product));
     for (size_t i = 0; i < children_.size(); ++i) {
       const Child& child = children_[i];
-      type += text(",\n  Placed<", child.first_input, ", ", child.first_param, ", ", child.first_column,
-                   ", ", child.encoding->device_type(columns_of(i, columns)), ">");
+      type +=
+          text(",\n  Placed<", child.first_input, ", ", child.first_param, ", ", child.first_column,
+               ", ", child.encoding->device_type(columns_of(i, columns)), ">");
     }
     return type + ">";
   }
@@ -120,27 +128,30 @@ class Composite final : public Encoding {
   // In f32, which needs no scale and rounds a sum or product only once.
   static Samples take_like(Samples samples, int columns, Scratch& scratch) {
     samples.features = take_features(scratch, DType::f32, samples.features.rows, columns);
-    if (samples.direction) samples.slopes = take_features(scratch, DType::f32, samples.features.rows, columns);
+    if (samples.direction)
+      samples.slopes = take_features(scratch, DType::f32, samples.features.rows, columns);
     return samples;
   }
 
   // Copies the child's inputs together, which lets every encoding assume contiguous ones.
-  EncodingPass child_pass(const EncodingPass& pass, size_t index, Samples samples, Scratch& scratch) const {
+  EncodingPass child_pass(const EncodingPass& pass, size_t index, Samples samples,
+                          Scratch& scratch) const {
     const Child& child = children_[index];
     const int64_t rows = samples.features.rows;
     samples.n_dims = child.encoding->n_inputs();
     for (const float** array : {&samples.inputs, &samples.direction}) {
       if (!*array) continue;
       float* together = scratch.take_floats(rows * samples.n_dims);
-      scratch.launch(TrimAndCast{
-          Matrix::row_major(const_cast<float*>(*array) + child.first_input, DType::f32, rows, n_inputs_),
-          Matrix::row_major(together, DType::f32, rows, samples.n_dims)});
+      scratch.launch(TrimAndCast{Matrix::row_major(const_cast<float*>(*array) + child.first_input,
+                                                   DType::f32, rows, n_inputs_),
+                                 Matrix::row_major(together, DType::f32, rows, samples.n_dims)});
       *array = together;
     }
     return {samples, pass.params.from(child.first_param)};
   }
 
-  void encode_child(const EncodingPass& pass, size_t index, const Samples& out, Scratch scratch) const {
+  void encode_child(const EncodingPass& pass, size_t index, const Samples& out,
+                    Scratch scratch) const {
     const EncodingPass narrowed = child_pass(pass, index, out, scratch);
     children_[index].encoding->forward(narrowed, scratch);
   }
@@ -148,12 +159,15 @@ class Composite final : public Encoding {
   Samples encode_side_by_side(const EncodingPass& pass, Scratch& scratch) const {
     const int columns = pass.samples.features.columns, stride = round_up(columns, alignment_ * 2);
     const Samples all = take_like(pass.samples, stride * children_.size(), scratch);
-    for (size_t i = 0; i < children_.size(); ++i) encode_child(pass, i, all.part(i * stride, columns), scratch);
+    for (size_t i = 0; i < children_.size(); ++i)
+      encode_child(pass, i, all.part(i * stride, columns), scratch);
     return all;
   }
 
-  void reduce(const Samples& outputs, int replaced, const Samples& replacement, const Samples& out, Scratch scratch) const {
-    scratch.launch(ReduceFeatures{reduction_, outputs, static_cast<int>(children_.size()), replaced, replacement, out});
+  void reduce(const Samples& outputs, int replaced, const Samples& replacement, const Samples& out,
+              Scratch scratch) const {
+    scratch.launch(ReduceFeatures{reduction_, outputs, static_cast<int>(children_.size()), replaced,
+                                  replacement, out});
   }
 
   int n_inputs_;

@@ -20,15 +20,21 @@ Features take_features(Scratch& scratch, DType dtype, int64_t rows, int columns)
 
 // Columns are numbered as in the whole features.
 Matrix as_matrix(const Features& features) {
-  return {features.values.data, features.values.dtype, features.rows,
-          features.first_column + features.columns, 2, 1, 2 * features.pitch};
+  return {features.values.data,
+          features.values.dtype,
+          features.rows,
+          features.first_column + features.columns,
+          2,
+          1,
+          2 * features.pitch};
 }
 
 void fill_features(const Features& features, float value, const Stream& stream) {
   const int first = features.first_column;
   const bool is_contiguous = first % 2 == 0 && features.columns % 2 == 0;
   if (value == 0 && is_contiguous) {
-    return launch(ZeroBytes{features.values.from(features.offset(0, 0)).data, features.bytes()}, stream);
+    return launch(ZeroBytes{features.values.from(features.offset(0, 0)).data, features.bytes()},
+                  stream);
   }
   launch(FillColumns{as_matrix(features), first, first + features.columns, value}, stream);
 }

@@ -15,17 +15,20 @@ std::string enumerator(const char* type, Enum value) {
 }
 
 std::string device_value(const MlpShape& shape) {
-  return "MlpShape" + braced(braced(literal(shape.n_neurons), literal(shape.n_hidden_layers),
-                                    enumerator("Activation", shape.activation),
-                                    enumerator("Activation", shape.output_activation), literal(shape.bias)),
-                             literal(shape.n_inputs), literal(shape.n_outputs));
+  return "MlpShape" +
+         braced(braced(literal(shape.n_neurons), literal(shape.n_hidden_layers),
+                       enumerator("Activation", shape.activation),
+                       enumerator("Activation", shape.output_activation), literal(shape.bias)),
+                literal(shape.n_inputs), literal(shape.n_outputs));
 }
 
 std::string device_value(const MlpPlan& plan) {
   return "MlpPlan" + braced(literal(plan.warps), literal(plan.resident), literal(plan.encodes),
-                            literal(plan.weights_on_chip), literal(plan.stash_on_chip), literal(plan.warpgroups),
-                            enumerator("Place", plan.sums), literal(plan.strips_offset), literal(plan.strips_per_warp),
-                            literal(plan.outputs_offset), literal(plan.output_bytes_per_warp), literal(plan.sums_offset),
+                            literal(plan.weights_on_chip), literal(plan.stash_on_chip),
+                            literal(plan.warpgroups), enumerator("Place", plan.sums),
+                            literal(plan.strips_offset), literal(plan.strips_per_warp),
+                            literal(plan.outputs_offset), literal(plan.output_bytes_per_warp),
+                            literal(plan.sums_offset), literal(plan.signs_offset),
                             literal(plan.shared_bytes));
 }
 
@@ -48,7 +51,9 @@ MlpKernel Fusion::kernel(KernelVariant variant, int64_t rows, Device gpu) {
   const GpuProperties& properties = gpu_properties(gpu.index);
   const bool is_small = rows < properties.multiprocessors * most_mlp_warps * Features::slab_rows;
   variant.encodes = false;
-  return {plan_mlp(shape_, variant, {properties.shared_memory_per_block, properties.compute_capability, false, is_small})};
+  return {plan_mlp(
+      shape_, variant,
+      {properties.shared_memory_per_block, properties.compute_capability, false, is_small})};
 }
 
 MlpKernel Fusion::compiled(const KernelVariant& variant, Device gpu, bool is_requested) {
@@ -60,29 +65,34 @@ MlpKernel Fusion::compiled(const KernelVariant& variant, Device gpu, bool is_req
   const PlanTarget target{properties.shared_memory_per_block, properties.compute_capability, true};
   MlpKernel kernel{plan_mlp(shape_, variant, target)};
   if (!kernel.plan.warps) return kernel;
-  kernel.compiled = compiled_kernel(kernel_source(variant, target), target.compute_capability, is_requested);
+  kernel.compiled =
+      compiled_kernel(kernel_source(variant, target), target.compute_capability, is_requested);
   lock.lock();
   if (kernel.compiled) compiled_.emplace(key, kernel);
   return kernel;
 }
 
 std::string Fusion::model_source(const KernelVariant& variant, const MlpPlan& plan) const {
-  return text("using Encoder = ", plan.encodes ? encoding_->device_type(shape_.n_inputs) : "NoEncoder", ";\n",
-              "using Model = FixedModel<\n  ", device_value(shape_), ",\n  ", device_value(plan), ",\n  Encoder, ",
-              enumerator("LossType", variant.loss), ", ", literal(plan.encodes && variant.wants_param_gradient), ", ",
-              literal(plan.encodes && variant.wants_input_gradient), ">;\n");
+  return text(
+      "using Encoder = ", plan.encodes ? encoding_->device_type(shape_.n_inputs) : "NoEncoder",
+      ";\n", "using Model = FixedModel<\n  ", device_value(shape_), ",\n  ", device_value(plan),
+      ",\n  Encoder, ", enumerator("LossType", variant.loss), ", ",
+      literal(plan.encodes && variant.wants_param_gradient), ", ",
+      literal(plan.encodes && variant.wants_input_gradient), ">;\n");
 }
 
 std::string Fusion::kernel_source(const KernelVariant& variant, const PlanTarget& target) const {
   const MlpPlan plan = plan_mlp(shape_, variant, target);
   if (!plan.warps) return "";
-  return text("#include \"cuda/fields/", variant.trains ? "mlp_backward" : "mlp_forward", ".cuh\"\n",
-              "using namespace pixvox::fields;\n", model_source(variant, plan),
-              "extern \"C\" __global__ void __launch_bounds__(", 32 * plan.warps, ", ", plan.resident, ")\n",
-              variant.trains ? "pixvox_kernel(const __grid_constant__ MlpBackward op,\n"
-                               "              const __grid_constant__ BackwardLaunch launch) {\n"
-                               "  backpropagate<Model>(op, launch);\n}\n"
-                             : "pixvox_kernel(const __grid_constant__ MlpForward op) { infer<Model>(op); }\n");
+  return text("#include \"cuda/fields/", variant.trains ? "mlp_backward" : "mlp_forward",
+              ".cuh\"\n", "using namespace pixvox::fields;\n", model_source(variant, plan),
+              "extern \"C\" __global__ void __launch_bounds__(", 32 * plan.warps, ", ",
+              plan.resident, ")\n",
+              variant.trains
+                  ? "pixvox_kernel(const __grid_constant__ MlpBackward op,\n"
+                    "              const __grid_constant__ BackwardLaunch launch) {\n"
+                    "  backpropagate<Model>(op, launch);\n}\n"
+                  : "pixvox_kernel(const __grid_constant__ MlpForward op) { infer<Model>(op); }\n");
 }
 
 std::string Fusion::device_function_source() const {

@@ -15,7 +15,8 @@ float level_scale(const GridOptions& options, int level) {
   const float growth = std::exp2(double{rounded_product(level, log2_growth)});
   const float scale = rounded_product(growth, options.base_resolution) - 1;
   // Each level multiplies the growth's own rounding error once more.
-  const bool is_nearly_whole = std::abs(scale - std::round(scale)) <= (level + 2) * 0x1p-23f * (scale + 1);
+  const bool is_nearly_whole =
+      std::abs(scale - std::round(scale)) <= (level + 2) * 0x1p-23f * (scale + 1);
   return options.exact_resolutions && is_nearly_whole ? std::round(scale) : scale;
 }
 
@@ -43,7 +44,8 @@ std::vector<GridLevel> lay_out(int n_dims, const GridOptions& options) {
            " a resolution of ", resolution, "; expected 1 to 2^31 - 1");
     }
     if (options.fixed_point_pos && scale < 0) {
-      fail(ErrorKind::config, "per_level_scale gives level ", level, " less than one vertex, which fixed_point_pos cannot address");
+      fail(ErrorKind::config, "per_level_scale gives level ", level,
+           " less than one vertex, which fixed_point_pos cannot address");
     }
     const double vertices = std::pow(resolution, n_dims);
     double size = round_up(lesser<double>(vertices, INT32_MAX), 8);
@@ -68,48 +70,66 @@ std::vector<GridLevel> lay_out(int n_dims, const GridOptions& options) {
 class Grid final : public Encoding {
  public:
   Grid(int n_inputs, const GridOptions& options)
-      : rules_{n_inputs, options.n_levels, options.n_features_per_level, options.hash, options.interpolation,
-               options.stochastic_interpolation, options.fixed_point_pos},
+      : rules_{n_inputs,
+               options.n_levels,
+               options.n_features_per_level,
+               options.hash,
+               options.interpolation,
+               options.stochastic_interpolation,
+               options.fixed_point_pos},
         levels_(lay_out(n_inputs, options)) {}
 
   int n_inputs() const override { return rules_.n_dims; }
   int width() const override { return rules_.n_levels * rules_.n_features; }
   int alignment() const override { return rules_.n_features; }
-  int64_t n_params() const override { return (levels_.back().offset + levels_.back().size) * rules_.n_features; }
+  int64_t n_params() const override {
+    return (levels_.back().offset + levels_.back().size) * rules_.n_features;
+  }
   std::vector<GridLevel> levels() const override { return levels_; }
 
-  void initialize(Pcg32& generator, float scale, float* params, const Stream& stream) const override {
-    launch(Initialize{Initialize::Kind::grid, generator, 1e-4f * scale, n_params(), params}, stream);
+  void initialize(Pcg32& generator, float scale, float* params,
+                  const Stream& stream) const override {
+    launch(Initialize{Initialize::Kind::grid, generator, 1e-4f * scale, n_params(), params},
+           stream);
     generator.skip(n_params());
   }
 
   void forward(const EncodingPass& pass, Scratch scratch) const override {
     scratch.launch(GridForward{grid_pass(pass)});
-    fill_features(pass.samples.part(width(), pass.samples.features.columns - width()), 0, scratch.stream());
+    fill_features(pass.samples.part(width(), pass.samples.features.columns - width()), 0,
+                  scratch.stream());
   }
 
-  void backward(const EncodingPass& pass, const EncodingGradients& gradients, Scratch scratch) const override {
-    if (gradients.params) scratch.launch(GridBackward{grid_pass(pass), gradients.params, gradients.deterministic});
+  void backward(const EncodingPass& pass, const EncodingGradients& gradients,
+                Scratch scratch) const override {
+    if (gradients.params)
+      scratch.launch(GridBackward{grid_pass(pass), gradients.params, gradients.deterministic});
     if (!gradients.inputs) return;
-    scratch.launch(ZeroBytes{gradients.inputs, pass.samples.features.rows * n_inputs() * int64_t{sizeof(float)}});
+    scratch.launch(ZeroBytes{gradients.inputs,
+                             pass.samples.features.rows * n_inputs() * int64_t{sizeof(float)}});
     scratch.launch(GridInputGradient{grid_pass(pass), gradients.inputs});
   }
 
   std::string device_type(int columns) const override {
-    std::string type = text("Grid<", columns, ", GridRules",
-        braced(literal(rules_.n_dims), literal(rules_.n_levels), literal(rules_.n_features),
-               "GridHash{" + literal(static_cast<int>(rules_.hash)) + "}",
-               "Interpolation{" + literal(static_cast<int>(rules_.interpolation)) + "}",
-               literal(rules_.stochastic), literal(rules_.fixed_point)));
+    std::string type =
+        text("Grid<", columns, ", GridRules",
+             braced(literal(rules_.n_dims), literal(rules_.n_levels), literal(rules_.n_features),
+                    "GridHash{" + literal(static_cast<int>(rules_.hash)) + "}",
+                    "Interpolation{" + literal(static_cast<int>(rules_.interpolation)) + "}",
+                    literal(rules_.stochastic), literal(rules_.fixed_point)));
     for (const GridLevel& level : levels_) {
-      type += ",\n    GridLevel" + braced(literal(level.offset), literal(level.size), literal(level.resolution),
-                     literal(level.scale), literal(level.column), literal(level.hashed), literal(level.n_axes));
+      type += ",\n    GridLevel" + braced(literal(level.offset), literal(level.size),
+                                          literal(level.resolution), literal(level.scale),
+                                          literal(level.column), literal(level.hashed),
+                                          literal(level.n_axes));
     }
     return type + ">";
   }
 
  private:
-  GridPass grid_pass(const EncodingPass& pass) const { return {{rules_, pass.samples, pass.params}, levels_}; }
+  GridPass grid_pass(const EncodingPass& pass) const {
+    return {{rules_, pass.samples, pass.params}, levels_};
+  }
 
   GridRules rules_;
   std::vector<GridLevel> levels_;

@@ -27,11 +27,17 @@ void lay_out_backward(const MlpShape& shape, const PlanTarget& target, MlpPlan& 
   plan.strips_per_warp = plan.stash_on_chip ? slots.count() : plan.encodes ? slots.inputs : 0;
   plan.outputs_offset = plan.strips_offset + plan.warps * plan.strips_per_warp * strip_bytes;
   plan.output_bytes_per_warp = shape.n_outputs * output_column_bytes;
-  plan.sums_offset = plan.shared_bytes = plan.outputs_offset + plan.warps * plan.output_bytes_per_warp;
+  plan.sums_offset = plan.shared_bytes =
+      plan.outputs_offset + plan.warps * plan.output_bytes_per_warp;
   plan.sums = Place::global;
-  if (!plan.stash_on_chip) return;
+  if (!plan.stash_on_chip) {
+    plan.signs_offset = plan.shared_bytes;
+    if (shape.activation == Activation::relu) plan.shared_bytes += plan.warps * slots.sign_bytes();
+    return;
+  }
 
-  const int64_t sum_bytes = plan.warps / slots.strips * int64_t{shape.n_matrix_params()} * sizeof(float);
+  const int64_t sum_bytes =
+      plan.warps / slots.strips * int64_t{shape.n_matrix_params()} * sizeof(float);
   const int kept_tiles = Pieces::tiles_before(shape, slots.depth + 1, plan.warpgroups);
   if (target.is_compiled && 8 * kept_tiles + 16 * slots.strips <= most_matrix_registers &&
       reduction_bytes + sum_bytes <= target.shared_memory) {
@@ -51,21 +57,24 @@ void lay_out_backward(const MlpShape& shape, const PlanTarget& target, MlpPlan& 
 // The first layout that fits, from the fastest to the smallest.
 MlpPlan plan_mlp(const MlpShape& shape, const KernelVariant& variant, const PlanTarget& target) {
   const int strips = shape.n_neurons / 16;
-  for (const auto& [stash_on_chip, weights_on_chip] : {std::pair{true, true}, {false, true}, {false, false}}) {
+  for (const auto& [stash_on_chip, weights_on_chip] :
+       {std::pair{true, true}, {false, true}, {false, false}}) {
     if (weights_on_chip && is_wide(strips)) continue;
     if (stash_on_chip && !variant.trains) continue;
     // The built-in kernels keep either both on chip or neither.
     if (variant.trains && !target.is_compiled && stash_on_chip != weights_on_chip) continue;
     const int fewest_warps = stash_on_chip ? greater(strips, 4) : weights_on_chip ? 4 : 1;
-    const int most_warps = variant.trains && target.is_small_batch ? greater(fewest_warps, 4) : most_mlp_warps;
+    const int most_warps =
+        variant.trains && target.is_small_batch ? greater(fewest_warps, 4) : most_mlp_warps;
     for (int warps = most_warps; warps >= fewest_warps; warps /= 2) {
       const bool has_warpgroups = target.is_compiled && target.compute_capability == 90;
-      MlpPlan plan{.warps = warps,
-                   .resident = (variant.trains ? stash_on_chip && strips <= 2 : strips <= 4) ? 2 : 1,
-                   .encodes = variant.encodes,
-                   .weights_on_chip = weights_on_chip,
-                   .stash_on_chip = stash_on_chip,
-                   .warpgroups = has_warpgroups && weights_on_chip && strips >= 4};
+      MlpPlan plan{
+          .warps = warps,
+          .resident = (variant.trains ? stash_on_chip && strips <= 2 : strips <= 4) ? 2 : 1,
+          .encodes = variant.encodes,
+          .weights_on_chip = weights_on_chip,
+          .stash_on_chip = stash_on_chip,
+          .warpgroups = has_warpgroups && weights_on_chip && strips >= 4};
       variant.trains ? lay_out_backward(shape, target, plan) : lay_out_forward(shape, plan);
       if (2 * plan.shared_bytes + reserved_bytes > target.shared_memory) plan.resident = 1;
       if (plan.shared_bytes <= target.shared_memory) return plan;

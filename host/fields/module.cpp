@@ -22,7 +22,9 @@ float initial_bound(const MlpShape& shape, int matrix) {
 }
 
 void cast(const Reals& from, const Reals& to, int64_t count, const Scratch& scratch) {
-  const auto column = [&](const Reals& values) { return Matrix{values.data, values.dtype, count, 1, 1, 0, 2}; };
+  const auto column = [&](const Reals& values) {
+    return Matrix{values.data, values.dtype, count, 1, 1, 0, 2};
+  };
   scratch.launch(TrimAndCast{column(from), column(to)});
 }
 
@@ -50,7 +52,8 @@ class Module::Pass {
         encoding_(*module.encoding_),
         inputs_(use_rows(in.inputs, scratch.call())),
         params_(in.params.use_reals(scratch.call())),
-        level_limit_{in.max_level.use_if_given<float>(scratch.call()), in.max_level && in.max_level.view.size() > 1},
+        level_limit_{in.max_level.use_if_given<float>(scratch.call()),
+                     in.max_level && in.max_level.view.size() > 1},
         context_(in.context.use_if_given(scratch.call())) {
     if (dtype != params_.dtype) params_ = {as_floats(params_, module.n_params(), scratch), dtype};
   }
@@ -79,7 +82,8 @@ class Module::Pass {
   std::optional<MlpKernel> fused_kernel(const KernelVariant& variant, Device device) const {
     if (!module_.fusion_) return {};
     if (!device.is_gpu()) return MlpKernel{};
-    const MlpKernel kernel = dtype == DType::f16 ? module_.fusion_->kernel(variant, rows, device) : MlpKernel{};
+    const MlpKernel kernel =
+        dtype == DType::f16 ? module_.fusion_->kernel(variant, rows, device) : MlpKernel{};
     return kernel.plan.warps ? std::optional(kernel) : std::nullopt;
   }
 
@@ -103,28 +107,39 @@ class Module::Pass {
   // write(the encoding's gradients), for which the inputs' is f32 whatever the caller's is.
   template <class Write>
   void with_encoding_gradients(const Gradients& out, Scratch& scratch, Write&& write) const {
-    float* of_params = encoding_.n_params() ? out.params.use_if_given<float>(scratch.call()) : nullptr;
+    float* of_params =
+        encoding_.n_params() ? out.params.use_if_given<float>(scratch.call()) : nullptr;
     const Reals of_inputs = out.inputs.use_reals(scratch.call());
     const bool needs_cast = of_inputs.data && of_inputs.dtype != DType::f32;
-    float* floats = needs_cast ? scratch.take_floats(n_input_values()) : static_cast<float*>(of_inputs.data);
-    write(EncodingGradients{of_params ? of_params + module_.n_network_params() : nullptr, floats, out.deterministic});
+    float* floats =
+        needs_cast ? scratch.take_floats(n_input_values()) : static_cast<float*>(of_inputs.data);
+    write(EncodingGradients{of_params ? of_params + module_.n_network_params() : nullptr, floats,
+                            out.deterministic});
     if (needs_cast) cast({floats, DType::f32}, of_inputs, n_input_values(), scratch);
   }
 
-  void encode_backward(const DualFeatures& gradient, const float* direction, const Gradients& out, Scratch scratch) const {
+  void encode_backward(const DualFeatures& gradient, const float* direction, const Gradients& out,
+                       Scratch scratch) const {
     if (encoding_.is_plain()) {
-      return scratch.launch(UnpackRows{direction ? gradient.slopes : gradient.values, use_rows(out.inputs, scratch.call())});
+      return scratch.launch(UnpackRows{direction ? gradient.slopes : gradient.values,
+                                       use_rows(out.inputs, scratch.call())});
     }
     const EncodingPass pass = encoding_pass(gradient, direction, scratch);
-    with_encoding_gradients(out, scratch, [&](const EncodingGradients& gradients) { encoding_.backward(pass, gradients, scratch); });
+    with_encoding_gradients(out, scratch, [&](const EncodingGradients& gradients) {
+      encoding_.backward(pass, gradients, scratch);
+    });
   }
 
-  bool needs_feature_gradient(const Gradients& out) const { return out.inputs || (out.params && encoding_.n_params()); }
+  bool needs_feature_gradient(const Gradients& out) const {
+    return out.inputs || (out.params && encoding_.n_params());
+  }
   int64_t n_input_values() const { return rows * inputs_.columns; }
 
  private:
-  EncodingPass encoding_pass(const DualFeatures& features, const float* direction, Scratch& scratch) const {
-    return {{inputs_.columns, as_floats(inputs_.values, n_input_values(), scratch), direction, level_limit_, features.values, features.slopes},
+  EncodingPass encoding_pass(const DualFeatures& features, const float* direction,
+                             Scratch& scratch) const {
+    return {{inputs_.columns, as_floats(inputs_.values, n_input_values(), scratch), direction,
+             level_limit_, features.values, features.slopes},
             params_.from(module_.n_network_params())};
   }
 
@@ -154,7 +169,8 @@ std::vector<std::pair<int, int>> Module::layer_sizes() const {
   return sizes;
 }
 
-void Module::initialize(uint64_t seed, uint64_t first_draw, float scale, const Array& params, const Stream& stream) const {
+void Module::initialize(uint64_t seed, uint64_t first_draw, float scale, const Array& params,
+                        const Stream& stream) const {
   Call call(stream);
   float* out = params.use<float>(call);
   Pcg32 generator(seed);
@@ -162,7 +178,9 @@ void Module::initialize(uint64_t seed, uint64_t first_draw, float scale, const A
   for (int matrix = 0; network_ && matrix <= network_->n_hidden_layers; ++matrix) {
     const int count = network_->rows(matrix) * network_->columns(matrix);
     const float bound = scale * initial_bound(*network_, matrix);
-    launch(Initialize{Initialize::Kind::matrix, generator, bound, count, out + network_->offset(matrix)}, stream);
+    launch(Initialize{Initialize::Kind::matrix, generator, bound, count,
+                      out + network_->offset(matrix)},
+           stream);
     generator.skip(count);
   }
   const int64_t n_biases = n_network_params() - n_matrix_params();
@@ -187,7 +205,8 @@ void Module::forward(const Inputs& in, const Array& out, Scratch scratch) const 
     return scratch.launch(MlpForward{pass, outputs});
   }
 
-  const int64_t piece = in.context ? whole.rows : inference_rows(device, whole.columns() * info(whole.dtype).size);
+  const int64_t piece =
+      in.context ? whole.rows : inference_rows(device, whole.columns() * info(whole.dtype).size);
   for (int64_t first = 0; first < whole.rows; first += piece) {
     const Pass pass = whole.run_of_rows(first, lesser(piece, whole.rows - first));
     Scratch own = scratch;
@@ -196,7 +215,8 @@ void Module::forward(const Inputs& in, const Array& out, Scratch scratch) const 
     if (kernel) {
       own.launch(MlpForward{pass.network_pass(features, *kernel), outputs.from(first)});
     } else if (network_) {
-      layered_forward({pass.network_pass(features), outputs.from(first)}, network_->n_hidden_layers, own);
+      layered_forward({pass.network_pass(features), outputs.from(first)}, network_->n_hidden_layers,
+                      own);
     } else {
       own.launch(UnpackRows{features, outputs.from(first)});
     }
@@ -213,29 +233,36 @@ void Module::activations(const Inputs& in, int layer, const Array& out, Scratch 
   layered_forward({pass.network_pass(features), outputs}, layer - 1, scratch);
 }
 
-void Module::backward(const Inputs& in, const Backward& given, const Gradients& out, Scratch scratch) const {
+void Module::backward(const Inputs& in, const Backward& given, const Gradients& out,
+                      Scratch scratch) const {
   Call& call = scratch.call();
   float* loss = given.loss.use_if_given<float>(call);
-  if (in.inputs.view.size() == 0) return scratch.launch(ZeroBytes{loss, loss ? given.loss.bytes() : 0});
+  if (in.inputs.view.size() == 0)
+    return scratch.launch(ZeroBytes{loss, loss ? given.loss.bytes() : 0});
   const Pass pass(*this, in, scratch);
   const Rows targets = use_rows(given.targets, call);
   if (!network_) {
     if (!pass.needs_feature_gradient(out)) return;
-    const DType exact = computed_type(targets.values.dtype == DType::f16 ? DType::f16 : DType::f32, scratch.stream().device);
+    const DType exact = computed_type(targets.values.dtype == DType::f16 ? DType::f16 : DType::f32,
+                                      scratch.stream().device);
     const Features gradient = take_features(scratch, exact, pass.rows, pass.columns());
     scratch.launch(PackRows{targets, gradient, 0});
     return pass.encode_backward({gradient}, nullptr, out, scratch);
   }
 
-  const Objective objective{given.loss_type, targets.values, given.densities.use_if_given<float>(call),
+  const Objective objective{given.loss_type, targets.values,
+                            given.densities.use_if_given<float>(call),
                             1 / static_cast<float>(pass.rows * n_outputs())};
   float* weight_gradient = out.params.use_if_given<float>(call);
   const bool trains_encoding = out.params && encoding_->n_params();
   // A kernel that encodes sums the encoding's gradient in no fixed order.
-  const auto kernel = pass.fused_kernel({true, !in.context && !(trains_encoding && out.deterministic), given.loss_type,
-                                         trains_encoding, static_cast<bool>(out.inputs)}, scratch.stream().device);
+  const auto kernel =
+      pass.fused_kernel({true, !in.context && !(trains_encoding && out.deterministic),
+                         given.loss_type, trains_encoding, static_cast<bool>(out.inputs)},
+                        scratch.stream().device);
   if (kernel && kernel->plan.encodes) {
-    MlpBackward op{pass.encoding_network_pass(*kernel, scratch), objective, {}, weight_gradient, loss};
+    MlpBackward op{
+        pass.encoding_network_pass(*kernel, scratch), objective, {}, weight_gradient, loss};
     return pass.with_encoding_gradients(out, scratch, [&](const EncodingGradients& gradients) {
       op.encoder.param_gradient = gradients.params;
       op.encoder.input_gradient = gradients.inputs;
@@ -248,33 +275,42 @@ void Module::backward(const Inputs& in, const Backward& given, const Gradients& 
   Features gradient{};
   if (pass.needs_feature_gradient(out)) {
     const DType dtype = pass.dtype == DType::f16 ? DType::f16 : DType::f32;
-    gradient = !pass.has_context() && dtype == pass.dtype ? features : take_features(scratch, dtype, pass.rows, pass.columns());
+    gradient = !pass.has_context() && dtype == pass.dtype
+                   ? features
+                   : take_features(scratch, dtype, pass.rows, pass.columns());
     if (dtype == DType::f16) gradient.slab_scales = scratch.take_floats(gradient.n_slabs());
   }
-  const MlpBackward op{pass.network_pass(features, kernel.value_or(MlpKernel{})), objective, gradient, weight_gradient, loss};
+  const MlpBackward op{pass.network_pass(features, kernel.value_or(MlpKernel{})), objective,
+                       gradient, weight_gradient, loss};
   kernel ? scratch.launch(op) : layered_backward(op, scratch);
   if (gradient) pass.encode_backward({gradient}, nullptr, out, scratch);
 }
 
 // In f32 throughout: slopes span more than f16 can hold, and have no one scale.
-void Module::second_order(const Inputs& in, const SecondOrder& given, const Gradients& out, Scratch scratch) const {
+void Module::second_order(const Inputs& in, const SecondOrder& given, const Gradients& out,
+                          Scratch scratch) const {
   if (in.inputs.view.size() == 0) return;
   Call& call = scratch.call();
   const Pass pass(*this, in, scratch);
-  const float* direction = as_floats(given.direction.use_reals(call), pass.n_input_values(), scratch);
-  const Rows gradient = use_rows(given.output_gradient, call), extra = use_rows(given.extra_gradient, call);
+  const float* direction =
+      as_floats(given.direction.use_reals(call), pass.n_input_values(), scratch);
+  const Rows gradient = use_rows(given.output_gradient, call),
+             extra = use_rows(given.extra_gradient, call);
   const Rows output_slopes = use_rows(given.output_slopes, call);
   const DualFeatures features{take_features(scratch, DType::f32, pass.rows, pass.columns()),
                               take_features(scratch, DType::f32, pass.rows, pass.columns())};
   if (network_ || output_slopes) pass.encode(features, direction, scratch);
 
   if (network_) {
-    layered_second_order({*network_, pass.network_pass({}).weights, features, pass.needs_feature_gradient(out), gradient, extra,
-                          output_slopes, out.params.use_if_given<float>(call)}, scratch);
+    layered_second_order(
+        {*network_, pass.network_pass({}).weights, features, pass.needs_feature_gradient(out),
+         gradient, extra, output_slopes, out.params.use_if_given<float>(call)},
+        scratch);
   } else {
     if (output_slopes) scratch.launch(UnpackRows{features.slopes, output_slopes});
     scratch.launch(PackRows{gradient, features.values, 0});
-    extra ? scratch.launch(PackRows{extra, features.slopes, 0}) : fill_features(features.slopes, 0, scratch.stream());
+    extra ? scratch.launch(PackRows{extra, features.slopes, 0})
+          : fill_features(features.slopes, 0, scratch.stream());
   }
   if (pass.needs_feature_gradient(out)) pass.encode_backward(features, direction, out, scratch);
 }

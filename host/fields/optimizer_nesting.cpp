@@ -8,17 +8,17 @@ namespace {
 class Wrapper : public Optimizer {
  public:
   Wrapper(const OptimizerOptions& options, const ParamLayout& layout, const Stream& stream)
-      : Optimizer(options, layout, stream), n_params_(layout.n_params),
+      : Optimizer(options, layout, stream),
+        n_params_(layout.n_params),
         child_(children_.emplace_back(make(options.nested.at(0), layout, stream)).get()) {}
 
   bool has_inference_weights() const override { return child_->has_inference_weights(); }
-  
+
   void adopt(const float* weights, Call& call, const Stream& stream) const override {
     child_->adopt(weights, call, stream);
   }
 
  protected:
-  
   const int64_t n_params_;
   const Optimizer* const child_;
 };
@@ -36,7 +36,9 @@ class ExponentialDecay final : public Wrapper {
 class Batched final : public Wrapper {
  public:
   Batched(const OptimizerOptions& options, const ParamLayout& layout, const Stream& stream)
-      : Wrapper(options, layout, stream){ add_state({{"averaged_gradients", n_params_}}, "Batched's gradient", stream); }
+      : Wrapper(options, layout, stream) {
+    add_state({{"averaged_gradients", n_params_}}, "Batched's gradient", stream);
+  }
 
   void step(const OptimizerPass& pass, Call& call, const Stream& stream) const override {
     const OptimizerClock* clock = tick(pass, call, stream, {}, options_.period);
@@ -45,8 +47,6 @@ class Batched final : public Wrapper {
            stream);
     child_->step({clock, mean, pass.weights, pass.inference}, call, stream);
   }
-
- 
 };
 
 // A wrapper with inference weights of its own. Its child's, if any, go to a private array.
@@ -60,7 +60,8 @@ class Smoother : public Wrapper {
 
   bool has_inference_weights() const override { return true; }
   void adopt(const float* weights, Call& call, const Stream& stream) const override {
-    if (child_->has_inference_weights()) launch(CopyWeights{weights, {use_state("nested_inference", call)}, n_params_}, stream);
+    if (child_->has_inference_weights())
+      launch(CopyWeights{weights, {use_state("nested_inference", call)}, n_params_}, stream);
     child_->adopt(weights, call, stream);
   }
 
@@ -68,12 +69,11 @@ class Smoother : public Wrapper {
   // Returns the weights that the child would have the model evaluated with.
   const float* step_child(const OptimizerClock* clock, const OptimizerPass& pass, Call& call,
                           const Stream& stream) const {
-    float* inference = child_->has_inference_weights() ? use_state("nested_inference", call) : nullptr;
+    float* inference =
+        child_->has_inference_weights() ? use_state("nested_inference", call) : nullptr;
     child_->step({clock, pass.gradient, pass.weights, {inference}}, call, stream);
     return inference ? inference : pass.weights.master;
   }
-
- 
 };
 
 class Ema final : public Smoother {
@@ -91,13 +91,16 @@ class Ema final : public Smoother {
 class Average final : public Smoother {
  public:
   Average(const OptimizerOptions& options, const ParamLayout& layout, const Stream& stream)
-      : Smoother(options, layout, stream){
-    const Array ring = Array::described({options.period, n_params_}, DType::f32, stream.device, "Average's samples");
-    add_state({{"weights_samples", ring.view.size()}}, "Average's samples", stream); }
+      : Smoother(options, layout, stream) {
+    const Array ring = Array::described({options.period, n_params_}, DType::f32, stream.device,
+                                        "Average's samples");
+    add_state({{"weights_samples", ring.view.size()}}, "Average's samples", stream);
+  }
 
   // The ring starts full of the weights, so that the mean is the ring's from the first step on.
   void adopt(const float* weights, Call& call, const Stream& stream) const override {
-    const Matrix ring = Matrix::row_major(use_state("weights_samples", call), DType::f32, options_.period, n_params_);
+    const Matrix ring = Matrix::row_major(use_state("weights_samples", call), DType::f32,
+                                          options_.period, n_params_);
     Matrix repeated = ring;
     repeated.data = const_cast<float*>(weights);
     repeated.row_stride = 0;
@@ -112,8 +115,6 @@ class Average final : public Smoother {
                              use_state("weights_samples", call), pass.inference};
     launch(Update<AverageUpdate>{clock, n_params_, rule}, stream);
   }
-
- 
 };
 
 class Lookahead final : public Smoother {
@@ -138,7 +139,7 @@ ParamLayout share_of(const ParamLayout& whole, int64_t first, int64_t count) {
   ParamLayout share{{}, count};
   int64_t offset = 0;
   for (const auto& matrix : whole.matrices) {
- const int64_t size = matrix.first * matrix.second;
+    const int64_t size = matrix.first * matrix.second;
     if (offset < end && end < offset + size) {
       fail(ErrorKind::config, "n_params_to_optimize cuts a matrix at ", end, "; expected ", offset,
            " or ", offset + size);
@@ -163,8 +164,7 @@ class Composite final : public Optimizer {
 
   bool has_inference_weights() const override { return has_inference_weights_; }
   void adopt(const float* weights, Call& call, const Stream& stream) const override {
-    for (const Share& child : shares_)
-      child.optimizer->adopt(weights + child.first, call, stream);
+    for (const Share& child : shares_) child.optimizer->adopt(weights + child.first, call, stream);
   }
 
   void step(const OptimizerPass& pass, Call& call, const Stream& stream) const override {

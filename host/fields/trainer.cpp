@@ -4,8 +4,6 @@
 #include <random>
 #include <utility>
 
-
-
 namespace pixvox::fields {
 namespace {
 
@@ -19,7 +17,8 @@ Weights use(const Params& params, Call& call) {
 
 template <class SomeBatch>
 auto arrays_of(SomeBatch& batch) {
-  return std::array{&batch.inputs, &batch.targets, &batch.densities, &batch.max_level, &batch.input_gradient};
+  return std::array{&batch.inputs, &batch.targets, &batch.densities, &batch.max_level,
+                    &batch.input_gradient};
 }
 
 // The same memory, but not the caller's hold on it, which a recorded step must not prolong.
@@ -80,9 +79,13 @@ void Trainer::launch_optimizer(const Stream& stream) const {
 }
 
 Graph& Trainer::recorded_step(const Batch& batch, const Stream& stream) {
-  BatchKey key{{}, batch.rows(), batch.max_level.view.size(), batch.options,
+  BatchKey key{{},
+               batch.rows(),
+               batch.max_level.view.size(),
+               batch.options,
                module_.fusion() ? module_.fusion()->mode.load() : FusionMode::off};
-  std::ranges::transform(arrays_of(batch), key.addresses.begin(), [](const Array* array) { return array->view.data; });
+  std::ranges::transform(arrays_of(batch), key.addresses.begin(),
+                         [](const Array* array) { return array->view.data; });
   auto step = std::ranges::find(recorded_, key, &RecordedStep::key);
   if (step == recorded_.end()) {
     if (recorded_.size() < most_recorded_steps) recorded_.emplace_back(stream.device);

@@ -7,7 +7,8 @@ namespace pixvox::fields {
 namespace {
 
 Matrix matrix_of(const Array& array) {
-  return Matrix::row_major(array.view.data, array.view.dtype, array.view.shape[0], array.view.shape[1]);
+  return Matrix::row_major(array.view.data, array.view.dtype, array.view.shape[0],
+                           array.view.shape[1]);
 }
 
 }  // namespace
@@ -16,13 +17,16 @@ void Trainer::launch_pass(const Batch& batch, bool wants_gradients, const Stream
   Call call(stream);
   const Scratch scratch(workspace_, call, stream);
   const BatchOptions& options = batch.options;
-  const Module::Inputs in{batch.inputs, (options.use_inference_params ? model_ : trained_).working, batch.max_level};
+  const Module::Inputs in{batch.inputs, (options.use_inference_params ? model_ : trained_).working,
+                          batch.max_level};
   Module::Gradients out{};
   if (wants_gradients) {
-    out = {options.gradient_mode == GradientMode::ignore ? Array{} : gradient_, batch.input_gradient, options.deterministic};
+    out = {options.gradient_mode == GradientMode::ignore ? Array{} : gradient_,
+           batch.input_gradient, options.deterministic};
     if (options.gradient_mode == GradientMode::overwrite) clear(gradient_, stream);
   }
-  const bool is_built_in = options.targets_are_gradient || (!loss_.formula && loss_.perturbation_sigma == 0);
+  const bool is_built_in =
+      options.targets_are_gradient || (!loss_.formula && loss_.perturbation_sigma == 0);
   if (batch.rows() && !(wants_gradients && is_built_in && loss_.eikonal_weight == 0))
     return launch_in_stages(batch, in, out, scratch);
   const LossType type = options.targets_are_gradient ? LossType::external : loss_.type;
@@ -30,11 +34,14 @@ void Trainer::launch_pass(const Batch& batch, bool wants_gradients, const Stream
 }
 
 // Evaluates the model, scores its outputs, and hands their gradient back to it.
-void Trainer::launch_in_stages(const Batch& batch, Module::Inputs in, const Module::Gradients& out, Scratch scratch) const {
+void Trainer::launch_in_stages(const Batch& batch, Module::Inputs in, const Module::Gradients& out,
+                               Scratch scratch) const {
   const int64_t rows = batch.rows(), slabs = divide_up(rows, Features::slab_rows);
   const bool has_eikonal = loss_.eikonal_weight != 0, wants_gradients = out.params || out.inputs;
-  const int64_t context_bytes = module_.context_bytes(rows, in.params.view.dtype, scratch.stream().device);
-  if (context_bytes && (has_eikonal || wants_gradients)) in.context = scratch.take_array({context_bytes}, DType::u8);
+  const int64_t context_bytes =
+      module_.context_bytes(rows, in.params.view.dtype, scratch.stream().device);
+  if (context_bytes && (has_eikonal || wants_gradients))
+    in.context = scratch.take_array({context_bytes}, DType::u8);
   float* slab_losses = scratch.take_floats(2 * slabs);
   const Array outputs = scratch.take_array({rows, module_.n_outputs()}, DType::f32);
   module_.forward(in, outputs, scratch);
@@ -45,31 +52,42 @@ void Trainer::launch_in_stages(const Batch& batch, Module::Inputs in, const Modu
     const Array normals = scratch.take_array(batch.inputs.shape(), DType::f32);
     scratch.launch(OneHotRows{matrix_of(first_output), 0, 1});
     module_.backward(in, {LossType::external, first_output}, {.inputs = normals}, scratch);
-    scratch.launch(ScoreEikonal{loss_.eikonal_weight / rows, rows, module_.n_inputs(), static_cast<float*>(normals.view.data), slab_losses + slabs});
+    scratch.launch(ScoreEikonal{loss_.eikonal_weight / rows, rows, module_.n_inputs(),
+                                static_cast<float*>(normals.view.data), slab_losses + slabs});
     if (wants_gradients) module_.second_order(in, {normals, first_output, outputs}, out, scratch);
   } else if (wants_gradients) {
     module_.backward(in, {LossType::external, outputs}, out, scratch);
   }
-  scratch.launch(Sum{slab_losses, has_eikonal ? 2 * slabs : slabs, loss_value_.use<float>(scratch.call())});
+  scratch.launch(
+      Sum{slab_losses, has_eikonal ? 2 * slabs : slabs, loss_value_.use<float>(scratch.call())});
 }
 
-void Trainer::score_outputs(const Batch& batch, const Array& outputs, float* slab_losses, Scratch scratch) const {
+void Trainer::score_outputs(const Batch& batch, const Array& outputs, float* slab_losses,
+                            Scratch scratch) const {
   Call& call = scratch.call();
   const bool is_external = batch.options.targets_are_gradient;
   if (loss_.perturbation_sigma != 0 && !is_external) {
     Pcg32 generator(loss_.noise_seed);
     generator.skip(loss_.first_noise_draw);
     uint64_t* draws = noise_draws_.use<uint64_t>(call);
-    const Perturb noise{generator, draws, loss_.perturbation_sigma, batch.rows(), module_.n_outputs(), static_cast<float*>(outputs.view.data)};
+    const Perturb noise{generator,
+                        draws,
+                        loss_.perturbation_sigma,
+                        batch.rows(),
+                        module_.n_outputs(),
+                        static_cast<float*>(outputs.view.data)};
     scratch.launch(noise);
     scratch.launch(Advance{draws, static_cast<uint64_t>(noise.n_draws())});
   }
-  const Objective objective{is_external ? LossType::external : loss_.type, batch.targets.use_reals(call),
-                            batch.densities.use_if_given<float>(call), 1 / static_cast<float>(outputs.view.size())};
+  const Objective objective{
+      is_external ? LossType::external : loss_.type, batch.targets.use_reals(call),
+      batch.densities.use_if_given<float>(call), 1 / static_cast<float>(outputs.view.size())};
   if (loss_.formula && !is_external) {
-    scratch.launch(Score<FormulaObjective>{{objective, *loss_.formula}, Activation::none, matrix_of(outputs), {}, slab_losses});
+    scratch.launch(Score<FormulaObjective>{
+        {objective, *loss_.formula}, Activation::none, matrix_of(outputs), {}, slab_losses});
   } else {
-    scratch.launch(Score<Objective>{objective, Activation::none, matrix_of(outputs), {}, slab_losses});
+    scratch.launch(
+        Score<Objective>{objective, Activation::none, matrix_of(outputs), {}, slab_losses});
   }
 }
 

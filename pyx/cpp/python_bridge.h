@@ -57,11 +57,13 @@ inline Allocator as_allocator(PyObject* allocator, AllocatorCall call) {
 using CompilerCall = bool (*)(void* compiler, const std::string&, int, bool, std::string& code);
 
 inline void use_compiler(PyObject* compiler, CompilerCall call) {
-  set_compiler([held = hold(compiler), call](const std::string& source, int capability, bool is_requested) {
-    std::string code;
-    if (!call(held.get(), source, capability, is_requested, code)) fail(ErrorKind::device, "the compiler failed");
-    return code;
-  });
+  set_compiler(
+      [held = hold(compiler), call](const std::string& source, int capability, bool is_requested) {
+        std::string code;
+        if (!call(held.get(), source, capability, is_requested, code))
+          fail(ErrorKind::device, "the compiler failed");
+        return code;
+      });
 }
 
 }  // namespace pixvox::python

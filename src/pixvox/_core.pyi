@@ -129,7 +129,9 @@ class Encoding:
 @final
 class Model:
     jit_fusion: bool | None
-    def __new__(cls, encoding: Encoding, network: dict[str, Any] | None = None, n_output_dims: int = 0) -> Self: ...
+    def __new__(
+        cls, encoding: Encoding, network: dict[str, Any] | None = None, n_output_dims: int = 0
+    ) -> Self: ...
     @property
     def n_input_dims(self) -> int: ...
     @property
@@ -150,12 +152,48 @@ class Model:
     def levels(self) -> list[dict[str, Any]]: ...
     def kernel_source(self, variant: dict[str, Any], target: dict[str, Any]) -> str: ...
     def device_function_source(self) -> str: ...
-    def initial_params(self, seed: int, device: str, scale: float = 1.0, first_draw: int = 0) -> Array: ...
-    def forward(self, inputs: ArrayT, params: Any, out: Any = True, dtype: str = "float32", max_level: Any = None, keeps: bool = False) -> tuple[ArrayT, Any]: ...
-    def activations(self, inputs: ArrayT, params: Any, layer: int, max_level: Any = None) -> ArrayT: ...
-    def backward(self, inputs: Any, params: Any, output_gradient: Any, of_params: Any = True, of_inputs: Any = True, max_level: Any = None, context: Any = None, deterministic: bool = False) -> tuple[Any, Any]: ...
-    def input_gradient(self, inputs: ArrayT, params: Any, output: int, max_level: Any = None) -> ArrayT: ...
-    def second_order(self, inputs: Any, params: Any, output_gradient: Any, direction: Any, extra_gradient: Any = None, of_output_gradient: Any = True, of_params: Any = True, of_inputs: Any = True, max_level: Any = None, deterministic: bool = False) -> tuple[Any, Any, Any]: ...
+    def initial_params(
+        self, seed: int, device: str, scale: float = 1.0, first_draw: int = 0
+    ) -> Array: ...
+    def forward(
+        self,
+        inputs: ArrayT,
+        params: Any,
+        out: Any = True,
+        dtype: str = "float32",
+        max_level: Any = None,
+        keeps: bool = False,
+    ) -> tuple[ArrayT, Any]: ...
+    def activations(
+        self, inputs: ArrayT, params: Any, layer: int, max_level: Any = None
+    ) -> ArrayT: ...
+    def backward(
+        self,
+        inputs: Any,
+        params: Any,
+        output_gradient: Any,
+        of_params: Any = True,
+        of_inputs: Any = True,
+        max_level: Any = None,
+        context: Any = None,
+        deterministic: bool = False,
+    ) -> tuple[Any, Any]: ...
+    def input_gradient(
+        self, inputs: ArrayT, params: Any, output: int, max_level: Any = None
+    ) -> ArrayT: ...
+    def second_order(
+        self,
+        inputs: Any,
+        params: Any,
+        output_gradient: Any,
+        direction: Any,
+        extra_gradient: Any = None,
+        of_output_gradient: Any = True,
+        of_params: Any = True,
+        of_inputs: Any = True,
+        max_level: Any = None,
+        deterministic: bool = False,
+    ) -> tuple[Any, Any, Any]: ...
 
 @final
 class Context: ...
@@ -188,19 +226,59 @@ class Module:
     def level_sizes(self) -> list[int]: ...
     @property
     def level_offsets(self) -> list[int]: ...
-    def initialize_params(self, seed: int = 1337, *, scale: float = 1.0, device: str = "cpu") -> Array: ...
-    def inference(self, inputs: ArrayT, params: AnyArray, *, out: ArrayT | None = None) -> ArrayT: ...
+    def initialize_params(
+        self, seed: int = 1337, *, scale: float = 1.0, device: str = "cpu"
+    ) -> Array: ...
+    def inference(
+        self, inputs: ArrayT, params: AnyArray, *, out: ArrayT | None = None
+    ) -> ArrayT: ...
     def forward(self, inputs: ArrayT, params: AnyArray) -> tuple[Context, ArrayT]: ...
-    def backward(self, context: Context, inputs: ArrayT, params: AnyArray, output_gradient: AnyArray, *, of_params: bool = True, of_inputs: bool = True) -> tuple[ArrayT | None, ArrayT | None]: ...
-    def backward_backward_input(self, context: Context, inputs: ArrayT, params: AnyArray, output_gradient: AnyArray, direction: AnyArray, *, of_output_gradient: bool = True, of_params: bool = True, of_inputs: bool = True) -> tuple[ArrayT | None, ArrayT | None, ArrayT | None]: ...
+    def backward(
+        self,
+        context: Context,
+        inputs: ArrayT,
+        params: AnyArray,
+        output_gradient: AnyArray,
+        *,
+        of_params: bool = True,
+        of_inputs: bool = True,
+    ) -> tuple[ArrayT | None, ArrayT | None]: ...
+    def backward_backward_input(
+        self,
+        context: Context,
+        inputs: ArrayT,
+        params: AnyArray,
+        output_gradient: AnyArray,
+        direction: AnyArray,
+        *,
+        of_output_gradient: bool = True,
+        of_params: bool = True,
+        of_inputs: bool = True,
+    ) -> tuple[ArrayT | None, ArrayT | None, ArrayT | None]: ...
     def activations(self, inputs: ArrayT, params: AnyArray, layer: int) -> ArrayT: ...
 
 @final
 class Trainer:
-    def __new__(cls, model: Model, weights: Array, working_weights: Array, loss: dict[str, Any], optimizer: dict[str, Any]) -> Self: ...
+    def __new__(
+        cls,
+        model: Model,
+        weights: Array,
+        working_weights: Array,
+        loss: dict[str, Any],
+        optimizer: dict[str, Any],
+    ) -> Self: ...
     def adopt_model(self) -> None: ...
     def configure(self, loss: dict[str, Any], optimizer: dict[str, Any]) -> None: ...
-    def run(self, which: int, inputs: Any, targets: Any, pdf: Any, max_level: Any, input_gradient: Any, options: dict[str, Any]) -> None: ...
+    def run(
+        self,
+        which: int,
+        inputs: Any,
+        targets: Any,
+        pdf: Any,
+        max_level: Any,
+        input_gradient: Any,
+        options: dict[str, Any],
+    ) -> None: ...
     def optimizer_step(self) -> None: ...
     def set_learning_rate(self, clock: Array, learning_rate: float) -> None: ...
     def read(self, array: Array) -> NDArray[Any]: ...
@@ -213,7 +291,16 @@ class Trainer:
     @property
     def loss(self) -> Array: ...
 
-def adam_step(options: dict[str, Any], n_matrix_params: int, clock: Any, weights: Any, gradient: Any, first_moments: Any, second_moments: Any, step_counts: Any) -> None: ...
+def adam_step(
+    options: dict[str, Any],
+    n_matrix_params: int,
+    clock: Any,
+    weights: Any,
+    gradient: Any,
+    first_moments: Any,
+    second_moments: Any,
+    step_counts: Any,
+) -> None: ...
 def trainer_generator_seed(seed: int) -> int: ...
 def sample_image(
     pixels: AnyArray, seed: int, batch: int, positions: AnyArray, colours: AnyArray

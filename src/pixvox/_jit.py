@@ -61,7 +61,12 @@ def is_available() -> bool:
 
 def supports_jit_fusion(device: str = "cuda") -> bool:
     """Tell whether models can be compiled for a device: it is a GPU, and NVRTC is installed."""
-    return device != "cpu" and _core.gpu_count() > 0 and bool(_core.gpu_properties(device)) and is_available()
+    return (
+        device != "cpu"
+        and _core.gpu_count() > 0
+        and bool(_core.gpu_properties(device))
+        and is_available()
+    )
 
 
 @functools.cache
@@ -97,7 +102,9 @@ def _run_nvrtc(source: str, whole_source: str, options: list[str]) -> bytes:
     nvrtc = _toolkit()[0]
     _, program = nvrtc.nvrtcCreateProgram(whole_source.encode(), b"model.cu", 0, [], [])
     try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), list(map(os.fsencode, options)))
+        (status,) = nvrtc.nvrtcCompileProgram(
+            program, len(options), list(map(os.fsencode, options))
+        )
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             report = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
             nvrtc.nvrtcGetProgramLog(program, report)

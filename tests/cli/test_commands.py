@@ -112,7 +112,7 @@ def test_a_configuration_is_used_and_its_typos_are_reported(tmp_path, capsys):
         ("fit photo.png --device cuda:99", "cuda"),
         ("fit photo.png -o nowhere/model", "'nowhere/model': No such file"),
         ("fit photo.png -o .", "it is a folder"),
-        ("fit photo.png --preview ./photo.png", "--preview and IMAGE are the same file"),
+        ("fit photo.png --preview ./photo.png", "--preview and FILE are the same file"),
         ("fit photo.png --preview out.jpg", "--preview is 'out.jpg'"),
         ("render photo.png -o out.png", "'photo.png' is not a whole pixvox model"),
         ("render missing -o out.png", "'missing': No such file"),

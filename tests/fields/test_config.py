@@ -115,8 +115,8 @@ def test_a_misspelt_key_gets_the_nearest_real_one(messages):
         ({"encoding": {"otype": "Grid", "n_levels": "16"}}, "encoding.n_levels is '16'"),
         ({"encoding": {"otype": "Grid", "n_levels": 4, "n_features": 8}}, "both given"),
         ({"encoding": {"otype": "Grid", "n_features": 7}}, "a multiple of"),
-        ({"encoding": {"otype": "Grid", "fixed_point_pos": True}}, "fixed_point_pos"),
-        ({"network": {"n_neurons": 48}}, "network.n_neurons is 48; expected 16, 32, 64 or 128"),
+        ({"encoding": {"otype": "Grid", "index_rule": 1}}, "encoding.index_rule is 1"),
+        ({"network": {"n_neurons": 5000}}, "network.n_neurons is 5000; expected .* 1 to 4096"),
         ({"optimizer": {"beta2": 0.9999999999}}, "optimizer.beta2 is"),
         ({"optimizer": {"learning_rate": float("nan")}}, "optimizer.learning_rate is nan"),
         ({"optimizer": {"learning_rate": 1e39}}, "optimizer.learning_rate is"),
@@ -177,3 +177,34 @@ def test_any_value_is_taken_or_refused_by_name(place, value):
         assert Config.from_json(config.to_json()) == config
         return
     assert message.startswith(f"{member}.{key}")
+
+
+def test_a_child_is_a_merge_patch_over_its_parent(tmp_path):
+    (tmp_path / "base.json").write_text('{"network": {"n_neurons": 16, "activation": "Tanh", "n_hidden_layers": 1}}')
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub" / "child.json").write_text('{"parent": "../base.json", "network": {"n_neurons": 32, "activation": null}}')
+    assert Config.load(tmp_path / "sub" / "child.json").network == MLP(n_neurons=32, n_hidden_layers=1)
+
+
+@pytest.mark.parametrize(
+    ("parent_of", "message"),
+    [
+        (lambda i: f"{(i + 1) % 3}.json", "parent '0.json' makes a cycle"),
+        (lambda i: f"{i + 1}.json", "a chain of more than 16"),
+        (lambda i: "missing.json", "parent 'missing.json' is not a file"),
+        (lambda i: 3, "parent is 3"),
+    ],
+)
+def test_bad_parents_are_named(tmp_path, parent_of, message):
+    for i in range(30):
+        (tmp_path / f"{i}.json").write_text(json.dumps({"parent": parent_of(i)}))
+    with pytest.raises(pv.ConfigError, match=message):
+        Config.load(tmp_path / "0.json")
+
+
+def test_a_tree_that_shares_its_branches_is_refused_quickly():
+    tree = {"otype": "Identity"}
+    for _ in range(8):
+        tree = {"otype": "Composite", "nested": [tree] * 64}
+    with pytest.raises(pv.ConfigError, match="more than 1024 components"):
+        Config.from_json({"encoding": tree})

@@ -15,17 +15,14 @@ from pixvox.fields import (
     Composite,
     Empty,
     Frequency,
-    HashGrid,
     Identity,
     OneBlob,
     Part,
     SphericalHarmonics,
-    TiledGrid,
     TriangleWave,
 )
 from pixvox.fields._native import build_model
 from support import (
-    SMALL_GRID,
     assert_close,
     check_field_against_oracle,
     lively_field,
@@ -33,6 +30,7 @@ from support import (
     random_case,
     run_encoding,
 )
+
 
 @every_case
 @pytest.mark.parametrize("n", [0, 301])

@@ -8,9 +8,21 @@ import pytest
 
 import oracle
 import oracle_encodings
-from pixvox.fields import L2, MLP, DenseGrid, HashGrid, Novograd, Shampoo, TiledGrid, Trainer, Adam
+from pixvox.fields import L2, MLP, Adam, DenseGrid, HashGrid, Novograd, Shampoo, TiledGrid, Trainer
 from pixvox.fields._native import build_model
-from support import SMALL_GRID, SMALL_MLP, assert_close, check_field_against_oracle, lively_field, network_tolerance, on, random_case, run_encoding, small_field, smooth_batch
+from support import (
+    SMALL_GRID,
+    SMALL_MLP,
+    assert_close,
+    check_field_against_oracle,
+    lively_field,
+    network_tolerance,
+    on,
+    random_case,
+    run_encoding,
+    small_field,
+    smooth_batch,
+)
 
 
 @pytest.mark.parametrize("per_sample", [False, True])
@@ -29,7 +41,10 @@ def test_max_level_switches_fine_levels_off(backend, rng, per_sample):
     def masked(x, params):
         return oracle_encodings.encode(SMALL_GRID, x, params) * mask
 
-    want = *oracle.differentiate(masked, x, params, g), *oracle.differentiate_twice(masked, x, params, g, x)
+    want = (
+        *oracle.differentiate(masked, x, params, g),
+        *oracle.differentiate_twice(masked, x, params, g, x),
+    )
     for ours, theirs in zip((y, *first, *second), want, strict=True):
         assert_close(ours, theirs, 1e-3 if ours is y and dtype == np.float16 else 2e-5)
 
@@ -59,7 +74,13 @@ def test_max_level_must_fit_the_batch(device, rng):
 
 
 def test_fixed_point_positions_follow_their_integer_rule(device, rng):
-    grid = DenseGrid(n_levels=3, n_features_per_level=1, base_resolution=7, per_level_scale=9, fixed_point_pos=True)
+    grid = DenseGrid(
+        n_levels=3,
+        n_features_per_level=1,
+        base_resolution=7,
+        per_level_scale=9,
+        fixed_point_pos=True,
+    )
     q = np.concatenate([rng.integers(0, 2**32, 300), [0, 2**32 - 1, 0x7FC00000]]).astype(np.uint32)
     model = build_model(1, grid)
     params = rng.normal(size=model.n_params).astype(np.float32)
@@ -78,7 +99,10 @@ def test_fixed_point_positions_follow_their_integer_rule(device, rng):
 
 @pytest.mark.parametrize(
     "grid",
-    [HashGrid(n_levels=3, base_resolution=2**15, log2_hashmap_size=17), TiledGrid(n_levels=4, base_resolution=4, per_level_scale=3)],
+    [
+        HashGrid(n_levels=3, base_resolution=2**15, log2_hashmap_size=17),
+        TiledGrid(n_levels=4, base_resolution=4, per_level_scale=3),
+    ],
     ids=["wrapping stride", "dropped axes"],
 )
 def test_the_legacy_index_rule(path, rng, grid):
@@ -97,13 +121,21 @@ def test_the_legacy_index_rule(path, rng, grid):
 
 
 def test_the_rules_differ_in_the_last_four_levels_of_the_default_grid():
-    current, legacy = (build_model(3, HashGrid(index_rule=rule)).levels for rule in ("Current", "Legacy"))
+    current, legacy = (
+        build_model(3, HashGrid(index_rule=rule)).levels for rule in ("Current", "Legacy")
+    )
     assert [i for i in range(16) if current[i] != legacy[i]] == [12, 13, 14, 15]
 
 
 def test_exact_resolutions_give_the_published_count():
     counts = [
-        build_model(3, HashGrid(per_level_scale=2 ** (1 / 3), exact_resolutions=exact), MLP(n_neurons=64, n_hidden_layers=1), 16).n_params for exact in (False, True)
+        build_model(
+            3,
+            HashGrid(per_level_scale=2 ** (1 / 3), exact_resolutions=exact),
+            MLP(n_neurons=64, n_hidden_layers=1),
+            16,
+        ).n_params
+        for exact in (False, True)
     ]
     assert counts == [10_526_448, 10_495_120]
 
@@ -112,7 +144,10 @@ def test_exact_resolutions_give_the_published_count():
     ("grid", "options"),
     [
         (HashGrid(n_levels=8, per_level_scale=1.7), {"optimizer": Adam()}),
-        (HashGrid(n_levels=4, n_features_per_level=1, interpolation="Smoothstep"), {"optimizer": Novograd()}),
+        (
+            HashGrid(n_levels=4, n_features_per_level=1, interpolation="Smoothstep"),
+            {"optimizer": Novograd()},
+        ),
         (SMALL_GRID, {"optimizer": Shampoo(), "eikonal_weight": 0.1}),
     ],
 )
@@ -139,7 +174,9 @@ def test_deterministic_gradients_are_as_accurate(device, rng, magnitude, spread)
     params, g = random_case(rng, grid, x)
     g = (magnitude * g * rng.standard_cauchy((len(x), 1))).astype(np.float32)
 
-    got, _ = build_model(3, grid).backward(on(device, x), on(device, params), on(device, g), deterministic=True)
+    got, _ = build_model(3, grid).backward(
+        on(device, x), on(device, params), on(device, g), deterministic=True
+    )
 
     want = oracle.differentiate(functools.partial(oracle_encodings.encode, grid), x, params, g)[1]
     assert_close(got, want, 1e-4)
@@ -152,7 +189,9 @@ def test_deterministic_gradients_keep_what_is_not_finite(device, rng, value):
     params, g = random_case(rng, SMALL_GRID, x)
     g[7, 3] = value
 
-    got, _ = build_model(2, SMALL_GRID).backward(on(device, x), on(device, params), on(device, g), deterministic=True)
+    got, _ = build_model(2, SMALL_GRID).backward(
+        on(device, x), on(device, params), on(device, g), deterministic=True
+    )
 
     assert (~np.isfinite(got.numpy())).sum() == 4
 
@@ -160,7 +199,9 @@ def test_deterministic_gradients_keep_what_is_not_finite(device, rng, value):
 def test_small_gradients_survive_in_the_trainer(path, rng):
     device, compiles = path
     grid = HashGrid(n_levels=8, log2_hashmap_size=15, per_level_scale=1.5)
-    field, params = lively_field(device, rng, 3, 1, grid, MLP(n_neurons=64, n_hidden_layers=2), jit_fusion=compiles)
+    field, params = lively_field(
+        device, rng, 3, 1, grid, MLP(n_neurons=64, n_hidden_layers=2), jit_fusion=compiles
+    )
     x = oracle.away_from_kinks(field, params, rng, 65_536)
     targets, pdf = rng.random((len(x), 1), np.float32), np.full((len(x), 1), 100, np.float32)
     trainer = Trainer(field, loss=L2())
@@ -168,6 +209,9 @@ def test_small_gradients_survive_in_the_trainer(path, rng):
     trainer.backward(x, targets, pdf=pdf)
 
     split = oracle.n_matrix_params(field)
-    got, want = trainer.get_gradient().numpy()[split:], oracle.loss_and_gradient(field, L2(), x, targets, params, pdf)[1][split:]
+    got, want = (
+        trainer.get_gradient().numpy()[split:],
+        oracle.loss_and_gradient(field, L2(), x, targets, params, pdf)[1][split:],
+    )
     assert_close(got, want, network_tolerance(device))
     assert (got != 0).sum() > 0.999 * (want != 0).sum()

@@ -15,7 +15,9 @@ def check(path, rng, *model, n, **options):
 @pytest.mark.parametrize("n_neurons", [16, 32, 64, 128, 256])
 @pytest.mark.parametrize("n_hidden_layers", [1, 2, 5])
 @pytest.mark.parametrize(("n_inputs", "n_outputs"), [(3, 1), (32, 4), (70, 37)])
-def test_every_fused_shape_matches_the_oracle(path, rng, n_neurons, n_hidden_layers, n_inputs, n_outputs):
+def test_every_fused_shape_matches_the_oracle(
+    path, rng, n_neurons, n_hidden_layers, n_inputs, n_outputs
+):
     network = MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers)
     check(path, rng, n_inputs, n_outputs, Identity(scale=2, offset=-1), network, n=301)
 
@@ -24,25 +26,53 @@ def test_every_fused_shape_matches_the_oracle(path, rng, n_neurons, n_hidden_lay
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize(
     ("n_neurons", "n_hidden_layers", "activation", "n_outputs"),
-    [(48, 2, "ReLU", 3), (37, 3, "Tanh", 17), (1, 1, "SiLU", 1), (64, 0, "ReLU", 5), (32, 2, "ReLU", 2), (300, 3, "Softplus", 270)],
+    [
+        (48, 2, "ReLU", 3),
+        (37, 3, "Tanh", 17),
+        (1, 1, "SiLU", 1),
+        (64, 0, "ReLU", 5),
+        (32, 2, "ReLU", 2),
+        (300, 3, "Softplus", 270),
+    ],
 )
-def test_any_width_depth_and_precision(device, rng, precision, bias, n_neurons, n_hidden_layers, activation, n_outputs):
-    network = MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers, activation=activation, bias=bias)
+def test_any_width_depth_and_precision(
+    device, rng, precision, bias, n_neurons, n_hidden_layers, activation, n_outputs
+):
+    network = MLP(
+        n_neurons=n_neurons, n_hidden_layers=n_hidden_layers, activation=activation, bias=bias
+    )
     check((device, None), rng, 3, n_outputs, SMALL_GRID, network, n=1031, precision=precision)
 
 
 @pytest.mark.parametrize("n", [0, 1, 31, 33, 129, 257, 70_001])
 @pytest.mark.parametrize("n_neurons", [64, 40, 256])
 def test_any_batch_size_behind_a_grid(path, rng, n, n_neurons):
-    check(path, rng, 3, 3, SMALL_GRID, MLP(n_neurons=n_neurons, n_hidden_layers=1 + (n_neurons < 256)), n=n)
+    check(
+        path,
+        rng,
+        3,
+        3,
+        SMALL_GRID,
+        MLP(n_neurons=n_neurons, n_hidden_layers=1 + (n_neurons < 256)),
+        n=n,
+    )
 
 
 @pytest.mark.parametrize("compiles", [False, None, True])
 @pytest.mark.parametrize(
     ("n_neurons", "n_hidden_layers", "n"),
-    [(16, 1, 70_001), (32, 3, 70_001), (64, 4, 35_000), (64, 9, 33_000), (128, 2, 35_000), (128, 9, 100)],
+    [
+        (16, 1, 70_001),
+        (32, 3, 70_001),
+        (64, 4, 35_000),
+        (64, 9, 33_000),
+        (128, 2, 35_000),
+        (128, 9, 100),
+    ],
 )
-def test_networks_that_fill_or_exceed_shared_memory(device, rng, compiles, n_neurons, n_hidden_layers, n):
+def test_networks_that_fill_or_exceed_shared_memory(
+    device, rng, compiles, n_neurons, n_hidden_layers, n
+):
     if device == "cpu" and compiles is not False:
         pytest.skip("the CPU compiles nothing")
     network = MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers)
@@ -59,7 +89,10 @@ def test_a_batch_that_takes_several_runs_equals_its_parts(path, rng, n_neurons):
 
     whole = field.backward(on(device, x), on(device, g))
 
-    parts = [field.backward(on(device, a), on(device, b)) for a, b in zip(np.array_split(x, 11), np.array_split(g, 11), strict=True)]
+    parts = [
+        field.backward(on(device, a), on(device, b))
+        for a, b in zip(np.array_split(x, 11), np.array_split(g, 11), strict=True)
+    ]
     assert_close(whole.params, sum(part.params.numpy() for part in parts), 1e-3)
     assert_close(whole.inputs, np.concatenate([part.inputs.numpy() for part in parts]), 1e-3)
 
@@ -79,7 +112,9 @@ def test_every_activation(path, rng, activation, place):
     check(path, rng, 5, 19, Identity(), network, n=300)
 
 
-@pytest.mark.parametrize(("n_neurons", "n_hidden_layers"), [(16, 3), (64, 2), (128, 1), (128, 5), (256, 2)])
+@pytest.mark.parametrize(
+    ("n_neurons", "n_hidden_layers"), [(16, 3), (64, 2), (128, 1), (128, 5), (256, 2)]
+)
 def test_smooth_networks_of_every_size(path, rng, n_neurons, n_hidden_layers):
     network = MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers, activation="SiLU")
     check(path, rng, 40, 3, Identity(), network, n=35_000)
@@ -103,7 +138,9 @@ def test_activations_do_not_overflow(device, rng, activation):
 @pytest.mark.parametrize("magnitude", [1e-25, 1e-9, 1e9, 1e25])
 @pytest.mark.parametrize(("n_neurons", "n_hidden_layers"), [(64, 2), (48, 2), (128, 4)])
 def test_gradients_of_any_magnitude_survive(device, rng, magnitude, n_neurons, n_hidden_layers):
-    case = lively_field(device, rng, 2, 3, SMALL_GRID, MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers))
+    case = lively_field(
+        device, rng, 2, 3, SMALL_GRID, MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers)
+    )
     check_field_against_oracle(device, rng, *case, n=17_000, magnitude=magnitude)
 
 

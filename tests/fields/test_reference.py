@@ -8,24 +8,42 @@ import pytest
 
 from pixvox import fields
 from pixvox.fields import Config, Field, Trainer
-from records import LOSS_CASES, MODULE_CASES, OPTIMIZER_CASES, assert_includes, assert_matches_record, load, with_pattern
+from records import (
+    LOSS_CASES,
+    MODULE_CASES,
+    OPTIMIZER_CASES,
+    assert_includes,
+    assert_matches_record,
+    load,
+    with_pattern,
+)
 from support import assert_close, on
 
 
 def trainer_for(case, device, jit_fusion=None):
     config = Config.from_json(case["config"])
     dims = case["n_input_dims"], case["n_output_dims"]
-    field = Field(*dims, encoding=config.encoding, network=config.network, device=device, jit_fusion=jit_fusion)
+    field = Field(
+        *dims,
+        encoding=config.encoding,
+        network=config.network,
+        device=device,
+        jit_fusion=jit_fusion,
+    )
     return Trainer(field, loss=config.loss, optimizer=config.optimizer)
 
 
 def module_for(case, precision):
-    n_inputs, n_outputs, encoding, network = map(case.get, ["n_input_dims", "n_output_dims", "encoding", "network"])
+    n_inputs, n_outputs, encoding, network = map(
+        case.get, ["n_input_dims", "n_output_dims", "encoding", "network"]
+    )
     if network is None:
         return fields.create_encoding(n_inputs, encoding, precision)
     if encoding is None:
         return fields.create_network(n_inputs, n_outputs, network, precision)
-    return fields.create_network_with_input_encoding(n_inputs, n_outputs, encoding, network, precision)
+    return fields.create_network_with_input_encoding(
+        n_inputs, n_outputs, encoding, network, precision
+    )
 
 
 @pytest.mark.parametrize("name", MODULE_CASES)
@@ -124,4 +142,8 @@ def test_recorded_snapshots_load_save_and_carry_on(shared, device, name, tmp_pat
         before = [trainer.field.get_params().numpy() for trainer in (loaded, unbroken)]
         for trainer in (loaded, unbroken):
             take_steps(trainer, range(case["steps"], case["steps"] + 8))
-        assert_close(loaded.field.get_params().numpy() - before[0], unbroken.field.get_params().numpy() - before[1], 1e-3)
+        assert_close(
+            loaded.field.get_params().numpy() - before[0],
+            unbroken.field.get_params().numpy() - before[1],
+            1e-3,
+        )

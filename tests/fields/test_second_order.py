@@ -9,7 +9,15 @@ import oracle_encodings
 from encoding_cases import every_case
 from pixvox.fields import L2, MLP, Frequency, HashGrid, Trainer
 from pixvox.fields._native import build_model
-from support import SMALL_GRID, assert_close, lively_field, network_tolerance, on, poisoned, random_case
+from support import (
+    SMALL_GRID,
+    assert_close,
+    lively_field,
+    network_tolerance,
+    on,
+    poisoned,
+    random_case,
+)
 
 
 def check(device, rng, model, function, x, params, dtype=np.float32):
@@ -17,11 +25,19 @@ def check(device, rng, model, function, x, params, dtype=np.float32):
     v = rng.normal(size=x.shape).astype(np.float32)
 
     got = model.second_order(
-        on(device, x), on(device, params, dtype), on(device, g), on(device, v), on(device, extra),
-        poisoned(device, g.shape), True, poisoned(device, x.shape),
+        on(device, x),
+        on(device, params, dtype),
+        on(device, g),
+        on(device, v),
+        on(device, extra),
+        poisoned(device, g.shape),
+        True,
+        poisoned(device, x.shape),
     )
 
-    for ours, theirs in zip(got, oracle.differentiate_twice(function, x, params, g, v, extra), strict=True):
+    for ours, theirs in zip(
+        got, oracle.differentiate_twice(function, x, params, g, v, extra), strict=True
+    ):
         assert_close(ours, theirs, 5e-5)
 
 
@@ -36,13 +52,27 @@ def check_field(device, rng, *model, n=301):
 def test_every_encoding_alone(backend, rng, n_dims, encoding):
     x = rng.random((301, n_dims), np.float32)
     function = functools.partial(oracle_encodings.encode, encoding)
-    check(backend[0], rng, build_model(n_dims, encoding), function, x, random_case(rng, encoding, x)[0], backend[1])
+    check(
+        backend[0],
+        rng,
+        build_model(n_dims, encoding),
+        function,
+        x,
+        random_case(rng, encoding, x)[0],
+        backend[1],
+    )
 
 
 @pytest.mark.parametrize("n_dims", range(1, 8))
 @pytest.mark.parametrize("interpolation", ["Linear", "Smoothstep", "Nearest"])
 def test_grids_of_every_dimension(device, rng, n_dims, interpolation):
-    grid = HashGrid(n_levels=2, log2_hashmap_size=8, base_resolution=3, interpolation=interpolation, stochastic_interpolation=True)
+    grid = HashGrid(
+        n_levels=2,
+        log2_hashmap_size=8,
+        base_resolution=3,
+        interpolation=interpolation,
+        stochastic_interpolation=True,
+    )
     x = rng.random((37, n_dims), np.float32)
     function = functools.partial(oracle_encodings.encode, grid)
     check(device, rng, build_model(n_dims, grid), function, x, random_case(rng, grid, x)[0])
@@ -50,7 +80,9 @@ def test_grids_of_every_dimension(device, rng, n_dims, interpolation):
 
 @every_case
 def test_every_encoding_in_front_of_a_network(device, rng, n_dims, encoding):
-    check_field(device, rng, n_dims, 2, encoding, MLP(n_neurons=16, n_hidden_layers=1, activation="Tanh"))
+    check_field(
+        device, rng, n_dims, 2, encoding, MLP(n_neurons=16, n_hidden_layers=1, activation="Tanh")
+    )
 
 
 @pytest.mark.parametrize("activation", oracle.ACTIVATIONS)
@@ -79,7 +111,11 @@ def test_the_trainers_eikonal_term(path, rng):
     inputs, weights = oracle.leaf(x), oracle.leaf(params)
     y, _ = oracle.predict(field, inputs, weights)
     (normals,) = torch.autograd.grad(y[:, 0].sum(), inputs, create_graph=True)
-    loss = (y - torch.tensor(targets)).square().mean() + 0.1 * (normals.norm(dim=1) - 1).square().mean()
+    loss = (y - torch.tensor(targets)).square().mean() + 0.1 * (
+        normals.norm(dim=1) - 1
+    ).square().mean()
     assert_close(trainer.read_loss(), loss.item(), network_tolerance(device))
-    assert_close(trainer.get_gradient(), torch.autograd.grad(loss, weights)[0], network_tolerance(device))
+    assert_close(
+        trainer.get_gradient(), torch.autograd.grad(loss, weights)[0], network_tolerance(device)
+    )
     assert_close(trainer.input_gradient(on(device, x)), normals.detach(), network_tolerance(device))

@@ -11,6 +11,7 @@ from pixvox.fields import (
     L2,
     MLP,
     Adam,
+    CustomLoss,
     DenseGrid,
     HashGrid,
     Loss,
@@ -49,7 +50,7 @@ def test_loss_and_gradient_match_the_oracle(device, rng, loss, n, n_outputs):
     assert_close(trainer.get_gradient(), want_gradient, network_tolerance(device))
 
 
-@pytest.mark.parametrize("loss", get_args(Loss))
+@pytest.mark.parametrize("loss", [kind for kind in get_args(Loss) if kind is not CustomLoss])
 @pytest.mark.parametrize("n_outputs", [3, 7])
 def test_every_loss_with_sampling_densities(device, rng, loss, n_outputs):
     network = MLP(n_neurons=16, n_hidden_layers=1, output_activation="Sigmoid")
@@ -165,7 +166,7 @@ def test_strided_batches_equal_contiguous_ones(device, rng):
     x, targets = smooth_batch(rng, 200)
     joined = np.concatenate([x, targets], axis=1)
     trainer = Trainer(small_field(device))
-    trainer.forward(x, targets)
+    trainer.backward(x, targets)
     want = trainer.read_loss()
 
     trainer.step(joined[:, :2], joined[:, 2:])
@@ -189,7 +190,7 @@ def test_nan_in_a_batch_shows_in_the_loss(device, rng, which):
             np.ones((4, 3), "f"),
             np.ones((4, 3), "f"),
             ValueError,
-            r"inputs has shape \(4, 3\); expected \(n, 2\)",
+            r"inputs has shape \(4, 3\); expected \(\.\.\., 2\)",
         ),
         (
             np.ones((4, 2), "f"),

@@ -41,7 +41,9 @@ void with_real_type(DType dtype, Visit&& visit) {
 // The same for the three types that models compute in.
 template <class Visit>
 void with_model_type(DType dtype, Visit&& visit) {
-  dtype == DType::f16 ? visit(__half{}) : dtype == DType::bf16 ? visit(__nv_bfloat16{}) : visit(float{});
+  dtype == DType::f16    ? visit(__half{})
+  : dtype == DType::bf16 ? visit(__nv_bfloat16{})
+                         : visit(float{});
 }
 
 // Calls `visit` with std::integral_constant of the listed value that equals `value`.

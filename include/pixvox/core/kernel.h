@@ -14,7 +14,8 @@ using Compiler = std::function<std::string(const std::string& source, int comput
                                            bool is_requested)>;
 void set_compiler(Compiler compiler);
 
-// The source's `extern "C"` kernel "pixvox_kernel", or null. It stays loaded, since graphs may hold it.
+// The source's `extern "C"` kernel "pixvox_kernel", or null. It stays loaded, since graphs may hold
+// it.
 CUkern_st* compiled_kernel(const std::string& source, int compute_capability, bool is_requested);
 
 // C++ that spells a value exactly, for generated source. There is no overload for text.

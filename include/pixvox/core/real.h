@@ -49,9 +49,11 @@ struct Reals {
   PIXVOX_SHARED void get_pair(int64_t i, float& first, float& second) const {
 #ifdef __CUDA_ARCH__
     if (is_aligned_to(2 * value_bytes())) {
-      const float2 pair = dtype == DType::f32   ? static_cast<const float2*>(data)[i >> 1]
-                          : dtype == DType::f16 ? __half22float2(static_cast<const __half2*>(data)[i >> 1])
-                          : __bfloat1622float2(static_cast<const __nv_bfloat162*>(data)[i >> 1]);
+      const float2 pair =
+          dtype == DType::f32 ? static_cast<const float2*>(data)[i >> 1]
+          : dtype == DType::f16
+              ? __half22float2(static_cast<const __half2*>(data)[i >> 1])
+              : __bfloat1622float2(static_cast<const __nv_bfloat162*>(data)[i >> 1]);
       first = pair.x, second = pair.y;
       return;
     }

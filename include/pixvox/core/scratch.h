@@ -46,7 +46,8 @@ class Scratch {
 // A call with a workspace of its own.
 class ScratchCall {
  public:
-  ScratchCall(const Stream& stream, Allocator allocator) : stream_(stream), workspace_{std::move(allocator)}, call_(stream_) {}
+  ScratchCall(const Stream& stream, Allocator allocator)
+      : stream_(stream), workspace_{std::move(allocator)}, call_(stream_) {}
 
   Scratch scratch() { return {workspace_, call_, stream_}; }
 

@@ -41,7 +41,8 @@ struct Basis {
       case BasisType::frequency: return sines(x, emit_own);
       case BasisType::triangle_wave: return triangles(x, emit_own);
       case BasisType::one_blob: return blob(x, emit_own);
-      default: return harmonics(2.f * x - 1.f, 2.f * input(1) - 1.f, 2.f * input(2) - 1.f, emit_own);
+      default:
+        return harmonics(2.f * x - 1.f, 2.f * input(1) - 1.f, 2.f * input(2) - 1.f, emit_own);
     }
   }
 
@@ -60,8 +61,8 @@ struct Basis {
   template <class Number, class Emit>
   PIXVOX_SHARED void triangles(Number x, Emit& emit) const {
     PIXVOX_UNROLL_IF_FIXED
-for (int k = 0; k < order; ++k) {
- const Number phase = power_of_two(k - 1) * x + 0.25f * k;
+    for (int k = 0; k < order; ++k) {
+      const Number phase = power_of_two(k - 1) * x + 0.25f * k;
       const Number centred = phase - floorf(value_of(phase)) - 0.5f;
       emit(k, (value_of(centred) < 0 ? -4.f : 4.f) * centred - 1.f);
     }
@@ -101,11 +102,11 @@ for (int k = 0; k < order; ++k) {
     Number real = 1.f, imaginary = 0.f;  // (x + iy)^m
     float first_legendre = 1, first_ratio = 1;
     PIXVOX_UNROLL_IF_FIXED
-for (int m = 0; m < order; ++m) {
+    for (int m = 0; m < order; ++m) {
       Number previous = 0.f, legendre = first_legendre;  // the m-th derivative of P_l, signed
       float ratio = first_ratio;                         // (l - m)! / (l + m)!
       PIXVOX_UNROLL_IF_FIXED
-for (int l = m; l < order; ++l) {
+      for (int l = m; l < order; ++l) {
         const Number radial = sqrtf((m ? 2 : 1) * (2 * l + 1) * ratio / (4 * pi)) * legendre;
         emit(l * l + l + m, radial * real);
         if (m) emit(l * l + l - m, radial * imaginary);

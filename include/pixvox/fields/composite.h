@@ -36,8 +36,9 @@ struct ReduceFeatures {
     const int stride = children.features.columns / n_children;
     Number total = reduction == Reduction::product ? 1.f : 0.f;
     for (int child = 0; child < n_children; ++child) {
-      const Number value = child == replaced ? replacement.feature<Number>(row, column)
-                                             : children.feature<Number>(row, child * stride + column);
+      const Number value = child == replaced
+                               ? replacement.feature<Number>(row, column)
+                               : children.feature<Number>(row, child * stride + column);
       total = reduction == Reduction::product ? total * value : total + value;
     }
     out.put(row, column, total);

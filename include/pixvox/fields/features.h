@@ -20,19 +20,29 @@ struct Features {
   // any magnitude travel in f16.
   float* slab_scales;
   int first_column = 0;  // of `values`, where this is a part of wider features
+  int slab_stride = 2 * slab_rows;
 
   PIXVOX_SHARED static Features shaped(DType dtype, int64_t rows, int columns) {
     return {{nullptr, dtype}, rows, round_up(rows, slab_rows), columns, nullptr};
   }
 
+  // Each slab whole, before the next. A warp that wants all columns then stays on one page of
+  // memory; across hundreds of long columns it would wait on address translation. Only `offset`
+  // applies.
+  PIXVOX_SHARED static Features slab_by_slab(DType dtype, int64_t rows, int columns) {
+    return {{nullptr, dtype}, rows, slab_rows, columns, nullptr, 0, columns * slab_rows};
+  }
+
   PIXVOX_SHARED explicit operator bool() const { return values.data; }
   PIXVOX_SHARED int64_t n_slabs() const { return divide_up(rows, slab_rows); }
-  PIXVOX_SHARED int64_t n_values() const { return pitch * round_up(columns, 2); }
+  PIXVOX_SHARED int64_t n_values() const {
+    return greater(pitch, round_up(rows, slab_rows)) * round_up(columns, 2);
+  }
   PIXVOX_SHARED int64_t bytes() const { return n_values() * values.value_bytes(); }
 
   PIXVOX_SHARED int64_t offset(int64_t row, int column) const {
     column += first_column;
-    return ((column >> 1) * pitch + row) * 2 + (column & 1);
+    return (row >> 5) * slab_stride + ((column >> 1) * pitch + (row & 31)) * 2 + (column & 1);
   }
 
   // Row i of the column lies 2 * i elements on.
@@ -52,13 +62,18 @@ struct Features {
   }
 
   PIXVOX_SHARED Features part(int begin, int count) const {
-    return {values, rows, pitch, count, slab_scales, first_column + begin};
+    return {values, rows, pitch, count, slab_scales, first_column + begin, slab_stride};
   }
 
   // `begin` is a whole number of slabs.
   PIXVOX_SHARED Features run_of_rows(int64_t begin, int64_t count) const {
-    return {values.from(2 * begin), count, pitch, columns,
-            slab_scales ? slab_scales + begin / slab_rows : nullptr, first_column};
+    return {values.from(begin / slab_rows * slab_stride),
+            count,
+            pitch,
+            columns,
+            slab_scales ? slab_scales + begin / slab_rows : nullptr,
+            first_column,
+            slab_stride};
   }
 };
 

@@ -33,7 +33,10 @@ struct FormulaStep {
 
 template <FormulaOp Op>
 PIXVOX_SHARED float elementary(float x) {
-  return Op == FormulaOp::sqrt ? sqrtf(x) : Op == FormulaOp::exp ? expf(x) : Op == FormulaOp::log ? logf(x) : tanhf(x);
+  return Op == FormulaOp::sqrt  ? sqrtf(x)
+         : Op == FormulaOp::exp ? expf(x)
+         : Op == FormulaOp::log ? logf(x)
+                                : tanhf(x);
 }
 
 template <FormulaOp Op, class T>
@@ -41,7 +44,10 @@ PIXVOX_SHARED DualOf<T> elementary(DualOf<T> x) {
   const T y = elementary<Op>(x.value);
   // What does not move stays so, even where the derivative is infinite.
   const bool is_still = sizeof(T) == sizeof(float) && value_of(x.slope) == 0;
-  const T rate = Op == FormulaOp::sqrt ? T(0.5f) / y : Op == FormulaOp::exp ? y : Op == FormulaOp::log ? T(1.f) / x.value : 1.f - y * y;
+  const T rate = Op == FormulaOp::sqrt  ? T(0.5f) / y
+                 : Op == FormulaOp::exp ? y
+                 : Op == FormulaOp::log ? T(1.f) / x.value
+                                        : 1.f - y * y;
   return {y, is_still ? x.slope : rate * x.slope};
 }
 

@@ -34,7 +34,8 @@ MlpPlan plan_mlp(const MlpShape& shape, const KernelVariant& variant, const Plan
 // Threads may share it.
 class Fusion {
  public:
-  Fusion(std::shared_ptr<Encoding> encoding, const MlpShape& shape) : encoding_(std::move(encoding)), shape_(shape) {}
+  Fusion(std::shared_ptr<Encoding> encoding, const MlpShape& shape)
+      : encoding_(std::move(encoding)), shape_(shape) {}
 
   // A failed compilation turns it off.
   std::atomic<FusionMode> mode = FusionMode::automatic;

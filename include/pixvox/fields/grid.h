@@ -60,7 +60,9 @@ struct GridPass : GridView {
 };
 
 struct GridForward : GridPass {
-  bool is_tuned() const { return has_tuned_kernels(table) && table.dtype == samples.features.values.dtype; }
+  bool is_tuned() const {
+    return has_tuned_kernels(table) && table.dtype == samples.features.values.dtype;
+  }
 };
 PIXVOX_OPERATION(GridForward);
 
@@ -70,7 +72,9 @@ struct GridBackward : GridPass {
   bool deterministic;
   void* scratch;
 
-  bool is_tuned() const { return has_tuned_kernels({table_gradient, DType::f32}) && !rules.stochastic; }
+  bool is_tuned() const {
+    return has_tuned_kernels({table_gradient, DType::f32}) && !rules.stochastic;
+  }
 };
 PIXVOX_OPERATION_WITH_SCRATCH(GridBackward);
 

@@ -105,8 +105,9 @@ struct GridCell {
 
   // Keeps every access in the level, whatever the position was.
   PIXVOX_SHARED static uint32_t wrap(const GridLevel& level, uint32_t index) {
-    if (index < level.size) [[likely]] return index;
- return index % level.size;
+    if (index < level.size) [[likely]]
+      return index;
+    return index % level.size;
   }
 
   // The entries of the corners first, first + step, ...

@@ -26,7 +26,9 @@ class GeneralCell {
       const bool smooth = rules.interpolation == Interpolation::smoothstep;
       // Multiplying by zero keeps a NaN.
       blend_[d] = is_nearest() ? 0.f * t : smooth ? t * t * (3.f - 2.f * t) : t;
-      rate_[d] = level.scale * (is_nearest() ? Number(0.f) : smooth ? 6.f * t * (1.f - t) : Number(1.f));
+      rate_[d] = level.scale * (is_nearest() ? Number(0.f)
+                                : smooth     ? 6.f * t * (1.f - t)
+                                             : Number(1.f));
     }
     const float last = limit.fractions ? *limit.from(row).fractions * rules.n_levels + 0.001f : 0;
     is_read_ = !limit.fractions || index() < last;
@@ -52,7 +54,8 @@ class GeneralCell {
   PIXVOX_SHARED void for_each_share(int first, int step, int64_t batch_rows, Visit&& visit) const {
     if (!is_trained_) return;
     if (!rules_.stochastic || sizeof(Number) > sizeof(float)) {
-      return for_each_corner(first, step, [&](int corner) { visit(first_param(corner), weight(corner)); });
+      return for_each_corner(first, step,
+                             [&](int corner) { visit(first_param(corner), weight(corner)); });
     }
     if (first) return;
     // tiny-cuda-nn numbers its draws by a batch padded to 256.
@@ -102,8 +105,10 @@ class GeneralCell {
     PIXVOX_UNROLL
     for (int d = 0; d < D; ++d) {
       const uint32_t shifted = bits_of(position[d]) + width / 2;
-      cell.vertex[d] = shifted / width + (shifted < width / 2 ? static_cast<uint32_t>(level_.scale) : 0);
-      cell.fraction[d] = level_.scale / whole * static_cast<float>(shifted - cell.vertex[d] * width);
+      cell.vertex[d] =
+          shifted / width + (shifted < width / 2 ? static_cast<uint32_t>(level_.scale) : 0);
+      cell.fraction[d] =
+          level_.scale / whole * static_cast<float>(shifted - cell.vertex[d] * width);
     }
     return cell;
   }
@@ -145,8 +150,9 @@ class GeneralCell {
   }
 
   PIXVOX_SHARED int64_t first_param(int corner) const {
-    const uint32_t entry = level_.hashed ? hash(corner) & (level_.size - 1)
-                                         : cell_.wrap(level_, cell_.linear_index(level_, corner, level_.n_axes));
+    const uint32_t entry =
+        level_.hashed ? hash(corner) & (level_.size - 1)
+                      : cell_.wrap(level_, cell_.linear_index(level_, corner, level_.n_axes));
     return (level_.offset + entry) * rules_.n_features;
   }
 
@@ -184,19 +190,25 @@ struct GridView {
 
   template <int D, class Number>
   PIXVOX_SHARED GeneralCell<D, Number> cell(const GridLevel& level, int64_t row) const {
-    return {rules, level, samples.level_limit, row, [&](int dim) { return samples.input<Number>(row, dim); }};
+    return {rules, level, samples.level_limit, row,
+            [&](int dim) { return samples.input<Number>(row, dim); }};
   }
 
   template <int D, class Number>
   PIXVOX_SHARED void interpolate(const GridLevel& level, int64_t row) const {
-    cell<D, Number>(level, row).interpolate(table, [&](int column, Number value) { samples.put(row, column, value); });
+    cell<D, Number>(level, row).interpolate(table, [&](int column, Number value) {
+      samples.put(row, column, value);
+    });
   }
 
   template <int D, class Number>
-  PIXVOX_SHARED void add_input_gradient(const GridLevel* levels, int n_levels, int64_t row, float* out) const {
+  PIXVOX_SHARED void add_input_gradient(const GridLevel* levels, int n_levels, int64_t row,
+                                        float* out) const {
     Number sums[D] = {};
     for (int i = 0; i < n_levels; ++i) {
-      cell<D, Number>(levels[i], row).add_input_gradient(table, [&](int column) { return samples.feature<Number>(row, column); }, sums);
+      cell<D, Number>(levels[i], row)
+          .add_input_gradient(
+              table, [&](int column) { return samples.feature<Number>(row, column); }, sums);
     }
     PIXVOX_UNROLL
     for (int d = 0; d < D; ++d) out[row * D + d] += result_of(sums[d]);

@@ -21,7 +21,7 @@ enum class LossType {
 
 struct Objective {
   LossType type;
-  Reals targets;  // row-major, as wide as the unpadded output
+  Reals targets;           // row-major, as wide as the unpadded output
   const float* densities;  // of sampling each target, which its term is divided by; or null
   float weight;            // of each term; one over their count gives the mean
 

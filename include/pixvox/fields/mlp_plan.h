@@ -30,6 +30,7 @@ struct MlpPlan {
   int strips_offset, strips_per_warp;
   int outputs_offset, output_bytes_per_warp;
   int sums_offset;
+  int signs_offset;
   int shared_bytes;
 };
 
@@ -52,8 +53,11 @@ struct Slots {
   }
   // The gradient of a matrix's output. Until then, it holds the slopes of any activation but ReLU.
   PIXVOX_SHARED constexpr int delta(int matrix) const {
-    return in_place || matrix == depth ? input(matrix + 1) : input(depth + 1) + outputs + matrix * strips;
+    return in_place || matrix == depth ? input(matrix + 1)
+                                       : input(depth + 1) + outputs + matrix * strips;
   }
+  // A bit for each hidden value of a slab.
+  PIXVOX_SHARED constexpr int sign_bytes() const { return depth * strips * strip_bytes / 16; }
   PIXVOX_SHARED constexpr int count() const {
     if (!trains) return inputs + (is_wide(strips) ? strips : 0);
     return delta(depth) + outputs + (in_place ? 0 : depth * strips);
@@ -69,7 +73,9 @@ struct Pieces {
   bool by_warpgroup;
 
   PIXVOX_SHARED constexpr Pieces(const MlpShape& shape, int matrix, bool warpgroups)
-      : down(shape.rows(matrix) / 16), across(shape.columns(matrix) / 16), per_warp(0),
+      : down(shape.rows(matrix) / 16),
+        across(shape.columns(matrix) / 16),
+        per_warp(0),
         by_warpgroup(warpgroups && shape.rows(matrix) == shape.n_neurons && across % 2 == 0) {
     const int team = shape.n_neurons / 16;
     if (by_warpgroup) {
@@ -84,9 +90,10 @@ struct Pieces {
   PIXVOX_SHARED constexpr int count() const { return down / rows * (across / columns); }
 
   // How many tiles each warp has in the matrices before this one.
-  PIXVOX_SHARED static constexpr int tiles_before(const MlpShape& shape, int matrix, bool warpgroups) {
+  PIXVOX_SHARED static constexpr int tiles_before(const MlpShape& shape, int matrix,
+                                                  bool warpgroups) {
     int tiles = 0;
-    
+
     for (int m = 0; m < matrix; ++m) {
       const Pieces pieces(shape, m, warpgroups);
       tiles += pieces.per_warp * pieces.rows * pieces.columns;

@@ -20,18 +20,24 @@ struct MlpShape : MlpOptions {
   int n_inputs;   // a multiple of the alignment
   int n_outputs;  // without padding
 
-  PIXVOX_SHARED constexpr int padded_outputs() const { return (n_outputs + alignment - 1) & -alignment; }
+  PIXVOX_SHARED constexpr int padded_outputs() const {
+    return (n_outputs + alignment - 1) & -alignment;
+  }
   PIXVOX_SHARED constexpr int rows(int matrix) const {
     return matrix == n_hidden_layers ? padded_outputs() : n_neurons;
   }
-  PIXVOX_SHARED constexpr int columns(int matrix) const { return matrix == 0 ? n_inputs : n_neurons; }
+  PIXVOX_SHARED constexpr int columns(int matrix) const {
+    return matrix == 0 ? n_inputs : n_neurons;
+  }
   PIXVOX_SHARED constexpr int offset(int matrix) const {
     return matrix == 0 ? 0 : n_neurons * (n_inputs + (matrix - 1) * n_neurons);
   }
   PIXVOX_SHARED constexpr int n_matrix_params() const {
     return offset(n_hidden_layers) + padded_outputs() * columns(n_hidden_layers);
   }
-  PIXVOX_SHARED constexpr int bias_offset(int matrix) const { return n_matrix_params() + matrix * n_neurons; }
+  PIXVOX_SHARED constexpr int bias_offset(int matrix) const {
+    return n_matrix_params() + matrix * n_neurons;
+  }
   PIXVOX_SHARED constexpr int n_params() const {
     return bias ? bias_offset(n_hidden_layers) + padded_outputs() : n_matrix_params();
   }

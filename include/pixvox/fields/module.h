@@ -25,7 +25,8 @@ class Module {
   Fusion* fusion() const { return fusion_.get(); }
 
   // The generator has made `first_draw` draws before.
-  void initialize(uint64_t seed, uint64_t first_draw, float scale, const Array& params, const Stream& stream) const;
+  void initialize(uint64_t seed, uint64_t first_draw, float scale, const Array& params,
+                  const Stream& stream) const;
 
   // Below, arrays are contiguous, on the scratch's device, and f16, bf16 or f32. Parameters and
   // their gradient are aligned to 16 bytes. On a GPU the parameters' dtype is the one computed in.
@@ -57,7 +58,8 @@ class Module {
     Array loss;       // optional
   };
   // Runs the network forward too: that is cheaper than keeping its activations.
-  void backward(const Inputs& in, const Backward& pass, const Gradients& out, Scratch scratch) const;
+  void backward(const Inputs& in, const Backward& pass, const Gradients& out,
+                Scratch scratch) const;
 
   // With J the Jacobian, the gradients of output_gradient . J direction + extra_gradient . output.
   struct SecondOrder {
@@ -66,7 +68,8 @@ class Module {
     Array extra_gradient;  // optional
     Array output_slopes;   // optional result: J direction
   };
-  void second_order(const Inputs& in, const SecondOrder& pass, const Gradients& out, Scratch scratch) const;
+  void second_order(const Inputs& in, const SecondOrder& pass, const Gradients& out,
+                    Scratch scratch) const;
 
  private:
   class Pass;

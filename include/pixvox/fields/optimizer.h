@@ -102,7 +102,8 @@ void set_learning_rate(const Array& clock, float learning_rate, const Stream& st
 struct AdamArrays {
   Array clock, weights, gradient, first_moments, second_moments, step_counts;
 };
-void adam_step(const AdamOptions& options, int64_t n_matrix_params, const AdamArrays& arrays, const Stream& stream);
+void adam_step(const AdamOptions& options, int64_t n_matrix_params, const AdamArrays& arrays,
+               const Stream& stream);
 
 // The optimizers that hold others.
 std::unique_ptr<Optimizer> make_nesting_optimizer(const OptimizerOptions&, const ParamLayout&,

@@ -23,7 +23,7 @@ struct Weights {
 struct OptimizerClock {
   float learning_rate;  // for an optimizer that holds others, a factor on theirs
   float decay_factor;
-  uint32_t steps;       // once it has ticked, the present one counts too
+  uint32_t steps;  // once it has ticked, the present one counts too
   // The rest is set by each tick.
   float rate;  // with the decay, and the factors of all enclosing optimizers
   bool is_stepping;
@@ -113,8 +113,8 @@ struct NovogradUpdate {
 
   PIXVOX_SHARED void element(const OptimizerClock& clock, int64_t i) const {
     const float beta = clock.steps == 1 ? 0 : beta1;
-    first_moments[i] = beta * first_moments[i] +
-                       (1 - beta) * gradient[i] / (sqrtf(*second_moment) + epsilon);
+    first_moments[i] =
+        beta * first_moments[i] + (1 - beta) * gradient[i] / (sqrtf(*second_moment) + epsilon);
     weights.set(i, decayed(weights.master[i], clock.rate, relative_decay, absolute_decay) -
                        clock.rate * first_moments[i]);
     gradient[i] = 0;
@@ -140,11 +140,13 @@ struct ShampooMoments {
     const float weight = weights.master[i], g = gradient[i] + l2_reg * weight;
     first_moments[i] = debiased_average(beta1, clock.steps, first_moments[i], g);
     second_moments[i] = debiased_average(beta2, clock.steps, second_moments[i], g * g);
-    const float step = first_moments[i] == 0 ? 0 : first_moments[i] / (sqrtf(second_moments[i]) + epsilon);
+    const float step =
+        first_moments[i] == 0 ? 0 : first_moments[i] / (sqrtf(second_moments[i]) + epsilon);
     if (i < n_matrix_params) {
       adapted[i] = step;
     } else {
-      weights.set(i, decayed(weight, clock.rate, relative_decay, absolute_decay) - clock.rate * step);
+      weights.set(i,
+                  decayed(weight, clock.rate, relative_decay, absolute_decay) - clock.rate * step);
       gradient[i] = 0;
     }
   }

@@ -51,7 +51,12 @@ struct Samples {
   }
 
   PIXVOX_SHARED Samples part(int begin, int count) const {
-    return {n_dims, inputs, direction, level_limit, features.part(begin, count), slopes.part(begin, count)};
+    return {n_dims,
+            inputs,
+            direction,
+            level_limit,
+            features.part(begin, count),
+            slopes.part(begin, count)};
   }
 
  private:

@@ -28,7 +28,7 @@ struct Score {
   Loss objective;
   Activation activation;
   Matrix outputs;
-  Features narrowed;   // optional, on a GPU: the gradient again, padded, and scaled if it has scales
+  Features narrowed;  // optional, on a GPU: the gradient again, padded, and scaled if it has scales
   float* slab_losses;
 
   PIXVOX_SHARED float sample(int64_t row, float& loss) const {
@@ -89,7 +89,8 @@ struct ScoreEikonal {
     float square = 0;
     for (int d = 0; d < n_dims; ++d) square += gradient[d] * gradient[d];
     const float length = sqrtf(square), excess = length - 1;
-    for (int d = 0; d < n_dims; ++d) gradient[d] = length == 0 ? 0 : 2 * weight * excess * (gradient[d] / length);
+    for (int d = 0; d < n_dims; ++d)
+      gradient[d] = length == 0 ? 0 : 2 * weight * excess * (gradient[d] / length);
     return weight * excess * excess;
   }
 };

@@ -37,7 +37,8 @@ struct ShampooMatrix {
   double* work;
 
   PIXVOX_SHARED static int64_t work_size(int rows, int columns) {
-    return 4 * int64_t{greater(rows, columns)} * greater(rows, columns) + 2 * greater(rows, columns);
+    return 4 * int64_t{greater(rows, columns)} * greater(rows, columns) +
+           2 * greater(rows, columns);
   }
 
   template <class Each>
@@ -68,11 +69,14 @@ struct ShampooMatrix {
   }
 
   template <class Each>
-  PIXVOX_SHARED void gather_statistics(Each& each, const ShampooSide& side, int stride, int step, int depth) const {
+  PIXVOX_SHARED void gather_statistics(Each& each, const ShampooSide& side, int stride, int step,
+                                       int depth) const {
     const float* g = options.cg_on_momentum ? adapted : gradient;
     each(side.size * side.size, [&](int i) {
-      const float product = dot(g + i / side.size * stride, step, g + i % side.size * stride, step, depth);
-      side.statistics[i] = debiased_average(options.beta3, clock->steps, side.statistics[i], product);
+      const float product =
+          dot(g + i / side.size * stride, step, g + i % side.size * stride, step, depth);
+      side.statistics[i] =
+          debiased_average(options.beta3, clock->steps, side.statistics[i], product);
     });
   }
 
@@ -80,9 +84,12 @@ struct ShampooMatrix {
   PIXVOX_SHARED void move_weights(Each& each) const {
     const int rows = left.size, columns = right.size;
     double* const squares = work + rows * columns;
-    each(rows * columns, [&](int i) { work[i] = dot(left.root + i / columns * rows, 1, adapted + i % columns, columns, rows); });
     each(rows * columns, [&](int i) {
-      const float product = dot(work + i / columns * columns, 1, right.root + i % columns, columns, columns);
+      work[i] = dot(left.root + i / columns * rows, 1, adapted + i % columns, columns, rows);
+    });
+    each(rows * columns, [&](int i) {
+      const float product =
+          dot(work + i / columns * columns, 1, right.root + i % columns, columns, columns);
       momentum[i] = debiased_average(options.beta_shampoo, clock->steps, momentum[i], product);
     });
     each(2 * rows, [&](int i) {
@@ -90,14 +97,18 @@ struct ShampooMatrix {
       squares[i] = dot(row, 1, row, 1, columns);
     });
     const double above = total(squares, rows), below = total(squares + rows, rows);
-    const float rate = clock->rate * (!options.frobenius_normalization ? 1 : below == 0 ? 0 : sqrt(above / below));
+    const float rate = clock->rate * (!options.frobenius_normalization ? 1
+                                      : below == 0                     ? 0
+                                                                       : sqrt(above / below));
     each(rows * columns, [&](int i) {
-      weights.set(i, decayed(weights.master[i], rate, relative_decay, absolute_decay) - rate * momentum[i]);
+      weights.set(
+          i, decayed(weights.master[i], rate, relative_decay, absolute_decay) - rate * momentum[i]);
     });
   }
 
-  // The inverse fourth root by the coupled Newton iteration: with T = (5I - M) / 4, X becomes XT and
-  // M becomes T^4 M. Each round multiplies the smallest eigenvalue of M by 2.4, until it nears 1.
+  // The inverse fourth root by the coupled Newton iteration: with T = (5I - M) / 4, X becomes XT
+  // and M becomes T^4 M. Each round multiplies the smallest eigenvalue of M by 2.4, until it
+  // nears 1.
   template <class Each>
   PIXVOX_SHARED void renew_root(Each& each, const ShampooSide& side) const {
     const int n = side.size;
@@ -110,7 +121,8 @@ struct ShampooMatrix {
     // Rounding leaves the statistics' smallest eigenvalues uncertain by about this much.
     const double shift = fmax(options.identity, 1e-6 * trace + 1e-30), bound = trace + shift;
     each(n * n, [&](int i) {
-      const double symmetric = (double{side.statistics[i]} + side.statistics[i % n * n + i / n]) / 2;
+      const double symmetric =
+          (double{side.statistics[i]} + side.statistics[i % n * n + i / n]) / 2;
       x[i] = i / n == i % n;
       m[i] = ((1 - options.identity) * symmetric + shift * x[i]) / bound;
     });

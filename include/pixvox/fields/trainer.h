@@ -94,8 +94,10 @@ class Trainer {
   };
 
   void launch_pass(const Batch& batch, bool wants_gradients, const Stream& stream);
-  void launch_in_stages(const Batch& batch, Module::Inputs in, const Module::Gradients& out, Scratch scratch) const;
-  void score_outputs(const Batch& batch, const Array& outputs, float* slab_losses, Scratch scratch) const;
+  void launch_in_stages(const Batch& batch, Module::Inputs in, const Module::Gradients& out,
+                        Scratch scratch) const;
+  void score_outputs(const Batch& batch, const Array& outputs, float* slab_losses,
+                     Scratch scratch) const;
   void launch_optimizer(const Stream& stream) const;
   Graph& recorded_step(const Batch& batch, const Stream& stream);
 

@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     pixvox.set_log_callback(_report)
     try:
         status: int = options.run(options)
-    except (pixvox.PixvoxError, MemoryError) as error:
+    except (pixvox.PixvoxError, MemoryError, ModuleNotFoundError) as error:
         _report(pixvox.Severity.ERROR, str(error) or "out of memory")
         return 1
     except KeyboardInterrupt:

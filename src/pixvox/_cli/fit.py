@@ -1,4 +1,4 @@
-"""Train a neural field on a photograph."""
+"""Train a neural field on a photograph, or a signed distance field on a mesh."""
 
 import argparse
 import math
@@ -7,34 +7,34 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from tqdm import tqdm
 
 import pixvox
 from pixvox._cli.options import INTERRUPTED, add_device, blaming, check_outputs, whole_number
-from pixvox._cli.pictures import read_picture, require_png_name, write_picture
+from pixvox._cli.pictures import require_png_name, write_picture
+from pixvox._cli.subjects import Sampler, kind_of
 from pixvox._device import resolve_device
 from pixvox._files import quoted
-from pixvox.fields import EMA, MLP, Adam, Config, Field, HashGrid, Optimizer, RelativeL2, Trainer
+from pixvox.fields import EMA, Config, Field, Optimizer, Trainer
+from pixvox.fields import _rules as rules
 from pixvox.fields._component import MOST_NESTING
-from pixvox.fields._image import ImageSampler, psnr
 
-DEFAULT_CONFIG = Config(
-    encoding=HashGrid(log2_hashmap_size=15, per_level_scale=1.5),
-    network=MLP(n_neurons=64, n_hidden_layers=2),
-    loss=RelativeL2(),
-    optimizer=Adam(learning_rate=1e-2, beta2=0.99, epsilon=1e-15, l2_reg=1e-6),
-)
 GPU_BATCH_SIZE = 1 << 18
-CPU_BATCH_SIZE = 1 << 15
 # Reading the loss waits for the GPU, so it is not done at every step there.
 GPU_STEPS_PER_REPORT = 25
 MOST_AVERAGED_STEPS = 10
 
 
+def _weight(text: str) -> float:
+    with suppress(ValueError):
+        return rules.not_negative("W", float(text))
+    raise argparse.ArgumentTypeError(f"got {text!r}; expected a finite number of at least 0")
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("image", metavar="IMAGE", help="any picture that Pillow reads")
+    parser.add_argument("file", metavar="FILE", help="any picture that Pillow reads, or a mesh: .obj, .ply or .stl")
     parser.add_argument("--config", metavar="FILE", help="a tiny-cuda-nn JSON configuration")
     parser.add_argument(
         "--steps", metavar="N", type=whole_number(0, 2**31 - 1), default=1000, help="default: 1000"
@@ -43,14 +43,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--batch-size",
         metavar="N",
         type=whole_number(1, 2**31 - 1),
-        help=f"default: {GPU_BATCH_SIZE} on a GPU, {CPU_BATCH_SIZE} on the CPU",
+        help=f"default: {GPU_BATCH_SIZE} on a GPU, fewer on the CPU",
     )
     parser.add_argument(
         "--seed", metavar="N", type=whole_number(0, 2**32 - 1), default=1337, help="default: 1337"
     )
     add_device(parser)
     parser.add_argument("-o", "--output", metavar="MODEL", help="save the model, as safetensors")
-    parser.add_argument("--preview", metavar="PNG", help="draw the model at the photograph's size")
+    parser.add_argument("--preview", metavar="PNG", help="draw the model")
+    parser.add_argument("--eikonal-weight", metavar="W", type=_weight, help="default: 0.001 for a mesh, 0 for a picture")
 
 
 @contextmanager
@@ -79,7 +80,7 @@ def _divergence(what: str) -> pixvox.PixvoxError:
     return pixvox.PixvoxError(f"{what}; nothing was saved. Try a lower learning_rate in --config")
 
 
-def _train(trainer: Trainer, sampler: ImageSampler, steps: int, stop: threading.Event) -> None:
+def _train(trainer: Trainer, sampler: Sampler, steps: int, stop: threading.Event) -> None:
     def finite_loss(done: int) -> float:
         loss = trainer.read_loss()
         if not math.isfinite(loss):
@@ -107,35 +108,32 @@ def _train(trainer: Trainer, sampler: ImageSampler, steps: int, stop: threading.
 
 def run(options: argparse.Namespace) -> int:
     device = resolve_device(options.device)
-    config = DEFAULT_CONFIG if options.config is None else Config.load(options.config)
+    config = None if options.config is None else Config.load(options.config)
     require_png_name("--preview", options.preview)
     check_outputs(
-        {"IMAGE": options.image, "--config": options.config},
+        {"FILE": options.file, "--config": options.config},
         {"--output": options.output, "--preview": options.preview},
     )
-    with blaming(quoted(options.image)):
-        pixels = read_picture(options.image)
-        resident_pixels = pixvox.asarray(pixels, device)
-    height, width, channels = pixels.shape
+    with blaming(quoted(options.file)):
+        subject = kind_of(options.file)(options.file, device)
+    config = config or subject.default_config(options.steps)
 
     with blaming("the model" if options.config is None else quoted(options.config)):
-        field = Field(
-            2,
-            channels,
-            encoding=config.encoding,
-            network=config.network,
-            device=device,
-            seed=options.seed,
+        field = Field(subject.n_inputs, subject.n_outputs, encoding=config.encoding, network=config.network, device=device, seed=options.seed)
+        trainer = Trainer(
+            field,
+            loss=config.loss,
+            optimizer=_averaged(config.optimizer, options.steps),
+            eikonal_weight=subject.eikonal_weight if options.eikonal_weight is None else options.eikonal_weight,
         )
-        optimizer = _averaged(config.optimizer, options.steps)
-        trainer = Trainer(field, loss=config.loss, optimizer=optimizer)
-    field.metadata["image_size"] = [width, height]
+    field.metadata |= subject.metadata
 
-    batch_size = options.batch_size or (CPU_BATCH_SIZE if device == "cpu" else GPU_BATCH_SIZE)
+    batch_size = options.batch_size or (subject.cpu_batch_size if device == "cpu" else GPU_BATCH_SIZE)
+    with blaming(f"--batch-size {batch_size}"):
+        sampler = subject.sampler(batch_size, options.steps, options.seed)
     with _deferred_interrupt() as interrupted:
         start = time.perf_counter()
         with blaming(f"--batch-size {batch_size}"):
-            sampler = ImageSampler(resident_pixels, batch_size, options.seed)
             _train(trainer, sampler, options.steps, interrupted)
         seconds = time.perf_counter() - start
         if options.output is not None:
@@ -147,9 +145,9 @@ def run(options: argparse.Namespace) -> int:
         print(f"pixvox: interrupted after {trainer.n_steps} steps{kept}", file=sys.stderr)
 
     if options.preview is not None:
-        write_picture(options.preview, field, width, height)
+        write_picture(options.preview, field, *subject.picture_size)
     place = device if device == "cpu" else f"{device} ({pixvox.device_info(device).name})"
     print(
-        f"PSNR {psnr(field, pixels):.2f} dB, {trainer.n_steps} steps in {seconds:.2f} s on {place}"
+        f"{subject.score(field)}, {trainer.n_steps} steps in {seconds:.2f} s on {place}"
     )
     return INTERRUPTED if interrupted.is_set() else 0

@@ -11,9 +11,11 @@ from pixvox._files import naming_file, quoted, replacing
 from pixvox.errors import ArgumentError, FileError
 from pixvox.fields import Field
 from pixvox.fields._image import render_bands
+from pixvox.fields._mesh import shaded_bands
 
 # Where Pillow refuses to decode; the same limit holds for what we draw.
 MOST_PIXELS = 178_956_970
+SHAPE_PICTURE_SIZE = 800, 800
 
 
 def _decode(path: str) -> NDArray[np.float32]:
@@ -52,13 +54,15 @@ def require_png_name(argument: str, path: str | None) -> None:
 
 
 def write_picture(path: str, field: Field, width: int, height: int) -> None:
-    """Draw a field of 2 inputs and 1 to 4 outputs as a PNG."""
-    pixels = np.empty((height, width, field.n_output_dims), np.uint8)
-    for rows, values in render_bands(field, width, height):
+    """Draw a field of 2 inputs and 1 to 4 outputs, or a signed distance of 3 inputs, as a PNG."""
+    is_shape = field.n_input_dims == 3
+    channels = 3 if is_shape else field.n_output_dims
+    pixels = np.empty((height, width, channels), np.uint8)
+    for rows, values in (shaded_bands if is_shape else render_bands)(field, width, height):
         if np.isnan(values).any():
             raise ArgumentError(f"cannot draw {quoted(path)}: the model gives NaN")
         pixels[rows] = np.rint(values * 255)
-    picture = Image.fromarray(pixels[..., 0] if field.n_output_dims == 1 else pixels)
+    picture = Image.fromarray(pixels[..., 0] if channels == 1 else pixels)
     with replacing(path) as file:
         # Higher levels take several times as long as the training, for a few percent.
         picture.save(file, "PNG", compress_level=1)

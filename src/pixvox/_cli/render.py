@@ -4,7 +4,7 @@ import argparse
 import re
 
 from pixvox._cli.options import add_device, blaming, check_outputs
-from pixvox._cli.pictures import MOST_PIXELS, require_png_name, write_picture
+from pixvox._cli.pictures import MOST_PIXELS, SHAPE_PICTURE_SIZE, require_png_name, write_picture
 from pixvox._files import quoted
 from pixvox.errors import ArgumentError
 from pixvox.fields import Field
@@ -29,6 +29,8 @@ def _parse_size(text: str) -> tuple[int, int]:
 
 
 def _recorded_size(field: Field, path: str) -> tuple[int, int]:
+    if field.n_input_dims == 3:
+        return SHAPE_PICTURE_SIZE
     match field.metadata.get("image_size"):
         case [int(width), int(height)] if _is_drawable(width, height):
             return width, height
@@ -38,7 +40,7 @@ def _recorded_size(field: Field, path: str) -> tuple[int, int]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a file from 'pixvox fit -o'")
     parser.add_argument("-o", "--output", metavar="PNG", required=True, help="the picture to write")
-    parser.add_argument("--size", metavar="WxH", type=_parse_size, help="default: the photograph's")
+    parser.add_argument("--size", metavar="WxH", type=_parse_size, help="default: the photograph's, or 800x800")
     add_device(parser)
 
 
@@ -47,10 +49,10 @@ def run(options: argparse.Namespace) -> int:
     check_outputs({"MODEL": options.model}, {"--output": options.output})
     with blaming(quoted(options.model)):
         field = Field.load(options.model, device=options.device)
-    if field.n_input_dims != 2 or field.n_output_dims > 4:
+    if field.n_output_dims > {2: 4, 3: 1}.get(field.n_input_dims, 0):
         raise ArgumentError(
             f"{quoted(options.model)} maps {field.n_input_dims} inputs to {field.n_output_dims} "
-            "outputs; a picture needs 2 inputs and at most 4 outputs"
+            "outputs; a picture needs 2 inputs and at most 4 outputs, and a shape 3 and 1"
         )
     width, height = options.size or _recorded_size(field, options.model)
     write_picture(options.output, field, width, height)

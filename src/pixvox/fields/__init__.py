@@ -1,6 +1,9 @@
 """Neural fields: input encodings, fused networks, losses, optimizers and a trainer."""
 
+from pixvox._core import Context, Module
+from pixvox._jit import rtc_set_cache_dir, rtc_set_include_dir, supports_jit_fusion
 from pixvox.fields._config import Config
+from pixvox.fields._custom import CustomEncoding, CustomLoss
 from pixvox.fields._encodings import (
     NRC,
     Composite,
@@ -17,6 +20,8 @@ from pixvox.fields._encodings import (
     TriangleWave,
 )
 from pixvox.fields._field import Field, Gradients
+from pixvox.fields._formula import Term
+from pixvox.fields._instant_ngp import InstantNgp, load_instant_ngp
 from pixvox.fields._losses import (
     L1,
     L2,
@@ -29,7 +34,17 @@ from pixvox.fields._losses import (
     Smape,
     Variance,
 )
-from pixvox.fields._networks import MLP
+from pixvox.fields._module import (
+    batch_size_granularity,
+    create_encoding,
+    create_network,
+    create_network_with_input_encoding,
+    default_loss_scale,
+    has_networks,
+    preferred_precision,
+)
+from pixvox.fields._networks import MLP, Precision
+from pixvox.fields._optimizer_state import OptimizerState
 from pixvox.fields._optimizers import (
     EMA,
     SGD,
@@ -41,20 +56,11 @@ from pixvox.fields._optimizers import (
     Lookahead,
     Novograd,
     Optimizer,
+    Shampoo,
     Share,
 )
-from pixvox.fields._trainer import Trainer
-
-from pixvox._core import Context, Module
-from pixvox._jit import rtc_set_cache_dir, rtc_set_include_dir, supports_jit_fusion
-from pixvox.fields._custom import CustomEncoding, CustomLoss
-from pixvox.fields._formula import Term
-from pixvox.fields._instant_ngp import InstantNgp, load_instant_ngp
-from pixvox.fields._module import batch_size_granularity, create_encoding, create_network, create_network_with_input_encoding, default_loss_scale, has_networks, preferred_precision
-from pixvox.fields._networks import Precision
-from pixvox.fields._optimizer_state import OptimizerState
-from pixvox.fields._optimizers import Shampoo
 from pixvox.fields._registry import otypes, register_encoding, register_loss
+from pixvox.fields._trainer import Trainer
 
 __all__ = [
     "EMA",
@@ -69,7 +75,10 @@ __all__ = [
     "Composite",
     "CompositeOptimizer",
     "Config",
+    "Context",
     "CrossEntropy",
+    "CustomEncoding",
+    "CustomLoss",
     "DenseGrid",
     "Empty",
     "Encoding",
@@ -79,21 +88,41 @@ __all__ = [
     "Gradients",
     "HashGrid",
     "Identity",
+    "InstantNgp",
     "Lookahead",
     "Loss",
     "Mape",
+    "Module",
     "Novograd",
     "OneBlob",
     "Optimizer",
+    "OptimizerState",
     "Part",
+    "Precision",
     "RelativeL1",
     "RelativeL2",
     "RelativeL2Luminance",
+    "Shampoo",
     "Share",
     "Smape",
     "SphericalHarmonics",
+    "Term",
     "TiledGrid",
     "Trainer",
     "TriangleWave",
     "Variance",
-"Context","Module","rtc_set_cache_dir","rtc_set_include_dir","supports_jit_fusion","CustomEncoding","CustomLoss","Term","InstantNgp","load_instant_ngp","batch_size_granularity","create_encoding","create_network","create_network_with_input_encoding","default_loss_scale","has_networks","preferred_precision","Precision","OptimizerState","Shampoo","otypes","register_encoding","register_loss",]
+    "batch_size_granularity",
+    "create_encoding",
+    "create_network",
+    "create_network_with_input_encoding",
+    "default_loss_scale",
+    "has_networks",
+    "load_instant_ngp",
+    "otypes",
+    "preferred_precision",
+    "register_encoding",
+    "register_loss",
+    "rtc_set_cache_dir",
+    "rtc_set_include_dir",
+    "supports_jit_fusion",
+]

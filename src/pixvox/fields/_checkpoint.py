@@ -24,7 +24,10 @@ _told_of_rule: set[tuple[int, Encoding]] = set()
 def with_grid_options(encoding: Encoding, **options: Any) -> Encoding:
     """Return the encoding with these options in each of its grids."""
     if isinstance(encoding, Composite):
-        nested = [dataclasses.replace(part, encoding=with_grid_options(part.encoding, **options)) for part in encoding.nested]
+        nested = [
+            dataclasses.replace(part, encoding=with_grid_options(part.encoding, **options))
+            for part in encoding.nested
+        ]
         return dataclasses.replace(encoding, nested=nested)
     return dataclasses.replace(encoding, **options) if isinstance(encoding, Grid) else encoding
 
@@ -32,14 +35,19 @@ def with_grid_options(encoding: Encoding, **options: Any) -> Encoding:
 def index_rule_of(encoding: Encoding) -> str | None:
     """Return the rule of its grids, or None unless they have one in common."""
     rules = ("Current", "Legacy")
-    return next((rule for rule in rules if with_grid_options(encoding, index_rule=rule) == encoding), None)
+    return next(
+        (rule for rule in rules if with_grid_options(encoding, index_rule=rule) == encoding), None
+    )
 
 
 def tell_of_index_rule(n_input_dims: int, encoding: Encoding, how_to_switch: str) -> None:
     """A checkpoint does not reveal its rule, and the wrong one gives a wrong model silently."""
     ours, current, legacy = (
         build_model(n_input_dims, variant).levels
-        for variant in (encoding, *(with_grid_options(encoding, index_rule=rule) for rule in ("Current", "Legacy")))
+        for variant in (
+            encoding,
+            *(with_grid_options(encoding, index_rule=rule) for rule in ("Current", "Legacy")),
+        )
     )
     if current != legacy and (n_input_dims, encoding) not in _told_of_rule:
         _told_of_rule.add((n_input_dims, encoding))
@@ -63,7 +71,10 @@ class Layout:
     def stored_shapes(self) -> list[tuple[int, int]]:
         sizes = self.model.layer_sizes
         return [
-            (rows - self.missing_rows * (i == len(sizes) - 1), columns - self.missing_columns * (i == 0))
+            (
+                rows - self.missing_rows * (i == len(sizes) - 1),
+                columns - self.missing_columns * (i == 0),
+            )
             for i, (rows, columns) in enumerate(sizes)
         ]
 
@@ -82,7 +93,9 @@ class Layout:
         ends = np.cumsum([rows * columns for rows, columns in self.stored_shapes])
         *flat, rest = np.split(stored, ends)
         matrices = [m.reshape(shape) for m, shape in zip(flat, self.stored_shapes, strict=True)]
-        matrices[0] = np.insert(matrices[0], [self.model.padding_column] * self.missing_columns, 0, axis=1)
+        matrices[0] = np.insert(
+            matrices[0], [self.model.padding_column] * self.missing_columns, 0, axis=1
+        )
         matrices[-1] = np.pad(matrices[-1], ((0, self.missing_rows), (0, 0)))
         return np.concatenate([*(matrix.ravel() for matrix in matrices), rest])
 
@@ -102,7 +115,12 @@ def layouts(
             continue
         for inputs, outputs in alignments:
             width = model.encoded_width
-            yield Layout(variant, model, -width % 16 - -width % inputs, -n_output_dims % 16 - -n_output_dims % outputs)
+            yield Layout(
+                variant,
+                model,
+                -width % 16 - -width % inputs,
+                -n_output_dims % 16 - -n_output_dims % outputs,
+            )
 
 
 def tell_of_resolutions(layout: Layout, encoding: Encoding) -> None:
@@ -115,11 +133,18 @@ def tell_of_resolutions(layout: Layout, encoding: Encoding) -> None:
 
 
 def layout_of(
-    count: int, name: str, n_input_dims: int, encoding: Encoding, network: MLP | None, n_output_dims: int
+    count: int,
+    name: str,
+    n_input_dims: int,
+    encoding: Encoding,
+    network: MLP | None,
+    n_output_dims: int,
 ) -> Layout:
     """Return the layout that has `count` parameters."""
     candidates = list(layouts(n_input_dims, encoding, network, n_output_dims))
     for layout in candidates:
         if layout.n_params == count:
             return layout
-    raise ArgumentError(f"{name} has {count} parameters; the configuration needs {candidates[0].n_params}")
+    raise ArgumentError(
+        f"{name} has {count} parameters; the configuration needs {candidates[0].n_params}"
+    )

@@ -54,7 +54,11 @@ def _warn_of_unknown(keys: Collection[str], known: Collection[str], place: str) 
 
 
 def _truncated(value: Any) -> Any:
-    return int(value) if rules.is_number(value) and not rules.is_whole(value) and math.isfinite(value) else value
+    return (
+        int(value)
+        if rules.is_number(value) and not rules.is_whole(value) and math.isfinite(value)
+        else value
+    )
 
 
 def _resolve_grid(kind: type[Component], options: dict[str, Any]) -> type[Component]:
@@ -100,7 +104,11 @@ class _Reader:
         options = rules.json_object(place, written)
         with _inside(place):
             component = self._component(options, depth)
-            share = {key: _truncated(options[key]) for key in _SHARE_KEYS.get(self._member, ()) if key in options}
+            share = {
+                key: _truncated(options[key])
+                for key in _SHARE_KEYS.get(self._member, ())
+                if key in options
+            }
             return component if item is None else item(component, **share)
 
     def _component(self, options: dict[str, Any], depth: int) -> Any:
@@ -118,16 +126,24 @@ class _Reader:
             other_keys += ["type", *_GRID_TOTALS]
         elif kind in (Composite, CompositeOptimizer):
             nested, item = options.get("nested"), Part if kind is Composite else Share
-            if isinstance(nested, str | bytes) or not isinstance(nested, Sequence) or len(nested) > MOST_NESTED:
+            if (
+                isinstance(nested, str | bytes)
+                or not isinstance(nested, Sequence)
+                or len(nested) > MOST_NESTED
+            ):
                 raise rules.refusal("nested", nested, f"a list of 1 to {MOST_NESTED}")
-            options["nested"] = [self.build(f"nested[{i}]", child, depth + 1, item) for i, child in enumerate(nested)]
+            options["nested"] = [
+                self.build(f"nested[{i}]", child, depth + 1, item) for i, child in enumerate(nested)
+            ]
         elif issubclass(kind, Wrapper):
             options["nested"] = self.build("nested", options.get("nested", {}), depth + 1)
         types = {option.name: get_args(option.type)[0] for option in dataclasses.fields(kind)}
         given = self._given(options, types, other_keys)
         return kind(**{k: _truncated(v) if types[k] is int else v for k, v in given.items()})
 
-    def _given(self, options: dict[str, Any], names: Collection[str], other_keys: list[str]) -> dict[str, Any]:
+    def _given(
+        self, options: dict[str, Any], names: Collection[str], other_keys: list[str]
+    ) -> dict[str, Any]:
         if self._warns:
             _warn_of_unknown(options, [*names, *other_keys], self._member)
         return {key: value for key, value in options.items() if key in names}
@@ -160,7 +176,11 @@ class Config:
 
         An unknown key is ignored, with a warning that names the nearest known one.
         """
-        members = _config_file.parse(config) if isinstance(config, str) else rules.json_object("the configuration", config)
+        members = (
+            _config_file.parse(config)
+            if isinstance(config, str)
+            else rules.json_object("the configuration", config)
+        )
         if "parent" in members:
             raise ConfigError("parent names a file, which only Config.load can look for")
         _warn_of_unknown(members, BUILT_IN, "the configuration")

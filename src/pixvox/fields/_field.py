@@ -138,7 +138,9 @@ class Field:
         """
         if rules.is_number(fraction):
             self._shared_max_level = self._shared_max_level or _core.empty((), device=self.device)
-            self._shared_max_level.copy_from(np.array(rules.finite("fraction", fraction), np.float32))
+            self._shared_max_level.copy_from(
+                np.array(rules.finite("fraction", fraction), np.float32)
+            )
             self._max_level = self._shared_max_level
         else:
             self._max_level = None if fraction is None else _core.asarray(fraction)  # type: ignore[arg-type]
@@ -154,7 +156,9 @@ class Field:
             Values, ``(..., n_output_dims)``, float32 unless ``out`` is of a half type.
         """
         wanted = True if out is None else out
-        return self._model.forward(inputs, self._working_weights, wanted, max_level=self._max_level)[0]
+        return self._model.forward(
+            inputs, self._working_weights, wanted, max_level=self._max_level
+        )[0]
 
     def backward(self, inputs: ArrayT, output_gradient: AnyArray) -> Gradients[ArrayT]:
         """Return the gradients of a loss, given its gradient with respect to ``field(inputs)``.
@@ -164,21 +168,29 @@ class Field:
             output_gradient: ``(..., n_output_dims)``, of any magnitude.
         """
         of_params, of_inputs = self._model.backward(
-            inputs, self._working_weights, output_gradient, max_level=self._max_level, deterministic=self.deterministic
+            inputs,
+            self._working_weights,
+            output_gradient,
+            max_level=self._max_level,
+            deterministic=self.deterministic,
         )
         return Gradients(params=of_params, inputs=of_inputs)
 
     def input_gradient(self, inputs: ArrayT, output: int = 0) -> ArrayT:
         """Return the derivative of one output with respect to the inputs, in an array like them."""
         rules.whole(0, self.n_output_dims - 1)("output", output)
-        gradient: ArrayT = self._model.input_gradient(inputs, self._working_weights, output, self._max_level)
+        gradient: ArrayT = self._model.input_gradient(
+            inputs, self._working_weights, output, self._max_level
+        )
         return gradient
 
     def activations(self, inputs: ArrayT, layer: int) -> ArrayT:
         """Return a layer's values in float32. Layer 0 is the encoded input, the last the output."""
         return self._model.activations(inputs, self._working_weights, layer, self._max_level)
 
-    def visualize_activation(self, inputs: AnyArray, layer: int, neuron: int, *, rgba: bool = False) -> NDArray[np.float32]:
+    def visualize_activation(
+        self, inputs: AnyArray, layer: int, neuron: int, *, rgba: bool = False
+    ) -> NDArray[np.float32]:
         """Return one neuron's values on the host. Both indices are clamped to the network.
 
         With `rgba`, each becomes a colour: red where it is negative and green where positive.
@@ -196,7 +208,9 @@ class Field:
         others are one sample's arrays of float. All lanes of a warp must call it together.
         """
         if self.precision != "float16":
-            raise ArgumentError(f"precision is {self.precision!r}; a device function needs 'float16'")
+            raise ArgumentError(
+                f"precision is {self.precision!r}; a device function needs 'float16'"
+            )
         return device_function(self._model, name)
 
     @property
@@ -253,19 +267,30 @@ class Field:
 
         `precision` is "float16" or "float32"; by default the first only if it is the field's.
         """
-        snapshots.write(path, snapshots.of_params(self._weights.numpy(), self._snapshot_dtype(precision)))
+        snapshots.write(
+            path, snapshots.of_params(self._weights.numpy(), self._snapshot_dtype(precision))
+        )
 
     @classmethod
     def from_snapshot(
-        cls, path: FilePath, n_input_dims: int, n_output_dims: int, *, encoding: Encoding, network: MLP,
-        device: str | None = None, precision: Precision = "float16",
+        cls,
+        path: FilePath,
+        n_input_dims: int,
+        n_output_dims: int,
+        *,
+        encoding: Encoding,
+        network: MLP,
+        device: str | None = None,
+        precision: Precision = "float16",
     ) -> Self:
         """Read a snapshot of tiny-cuda-nn's, which holds no configuration of its own."""
         require_kind("network", network, MLP)
         build_model(n_input_dims, encoding, network, n_output_dims)
         with snapshots.reading(path) as snapshot:
             params = snapshots.params_of(snapshot)
-            layout = checkpoints.layout_of(len(params), "it", n_input_dims, encoding, network, n_output_dims)
+            layout = checkpoints.layout_of(
+                len(params), "it", n_input_dims, encoding, network, n_output_dims
+            )
         checkpoints.tell_of_resolutions(layout, encoding)
         checkpoints.tell_of_index_rule(n_input_dims, layout.encoding, HOW_TO_SWITCH_RULE)
         return cls._from_layout(layout, network, params, device=device, precision=precision)
@@ -277,7 +302,9 @@ class Field:
         )
 
     @classmethod
-    def _from_layout(cls, layout: checkpoints.Layout, network: MLP, params: NDArray[np.float32], **options: Any) -> Self:
+    def _from_layout(
+        cls, layout: checkpoints.Layout, network: MLP, params: NDArray[np.float32], **options: Any
+    ) -> Self:
         dims = layout.model.n_input_dims, layout.model.n_output_dims
         field = cls(*dims, encoding=layout.encoding, network=network, **options)
         field.set_params(layout.widened(params))

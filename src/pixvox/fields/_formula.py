@@ -93,7 +93,9 @@ class Term:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if method != "__call__" or options or ufunc.__name__ not in _UFUNCS:
-            raise ConfigError(f"a formula uses numpy.{ufunc.__name__}; expected {', '.join(_UFUNCS)}")
+            raise ConfigError(
+                f"a formula uses numpy.{ufunc.__name__}; expected {', '.join(_UFUNCS)}"
+            )
         first, *others = operands
         return _UFUNCS[ufunc.__name__](_as_term(first), *others)
 
@@ -143,7 +145,9 @@ def _in_order(results: Sequence[Any]) -> list[Term]:
     """Return every term after its operands. Inputs and constants are fetched anew for each use."""
     ordered: list[Term] = []
     done: set[int] = set()
-    pending = [(Term("output", result, constant=i), False) for i, result in enumerate(results)][::-1]
+    pending = [(Term("output", result, constant=i), False) for i, result in enumerate(results)][
+        ::-1
+    ]
     while pending and len(ordered) <= _MOST_STEPS:
         term, is_ready = pending.pop()
         if is_ready:

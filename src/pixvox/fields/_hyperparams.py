@@ -25,8 +25,15 @@ def updated_loss(loss: Loss, update: object) -> Loss:
 def _patched(old: dict[str, Any], update: object) -> dict[str, Any]:
     changes = rules.json_object("optimizer", update)
     for key in _FIXED_KEYS:
-        if key in old and key in changes and old[key] != changes[key] and not (key == "otype" and rules.folded(old[key]) == rules.folded(changes[key])):
-            raise rules.refusal(key, changes[key], f"{old[key]!r}: only a new Trainer can change it")
+        if (
+            key in old
+            and key in changes
+            and old[key] != changes[key]
+            and not (key == "otype" and rules.folded(old[key]) == rules.folded(changes[key]))
+        ):
+            raise rules.refusal(
+                key, changes[key], f"{old[key]!r}: only a new Trainer can change it"
+            )
     new = old | changes
     if "nested" in old and "nested" in changes:
         before, after = old["nested"], changes["nested"]
@@ -44,7 +51,9 @@ def updated_optimizer(optimizer: Optimizer, update: object) -> Optimizer:
     return new
 
 
-def new_rates(state: OptimizerState, config: Optimizer, update: Mapping[str, Any]) -> Iterator[tuple[OptimizerState, float]]:
+def new_rates(
+    state: OptimizerState, config: Optimizer, update: Mapping[str, Any]
+) -> Iterator[tuple[OptimizerState, float]]:
     """Yield the rates that an update names. The others stay as they are now, not as configured."""
     if "learning_rate" in update and hasattr(config, "learning_rate"):
         yield state, config.learning_rate

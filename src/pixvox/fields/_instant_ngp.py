@@ -49,22 +49,32 @@ def _position_encoding(written: object, n_dims: int, finest: float | None) -> En
     options = rules.json_object("encoding", written)
     if "grid" in rules.folded(options.get("otype", "")):
         if options.get("base_resolution", 0) == 0:
-            log2_size = rules.whole(0, 31)("log2_hashmap_size", options.get("log2_hashmap_size", 15))
+            log2_size = rules.whole(0, 31)(
+                "log2_hashmap_size", options.get("log2_hashmap_size", 15)
+            )
             options["base_resolution"] = 2 ** (log2_size // n_dims)
         if rules.finite("per_level_scale", options.get("per_level_scale", 0)) <= 0:
             grid = as_component("encoding", options | {"per_level_scale": 1}, warns=False)
             options["per_level_scale"] = 1
             if grid.n_levels > 1:
                 if finest is None:
-                    raise ValueError("it lacks per_level_scale; give finest_resolution, which is half an image's longer side or a volume's index scale")
+                    raise ValueError(
+                        "it lacks per_level_scale; give finest_resolution, which is half an image's longer side or a volume's index scale"
+                    )
                 span = np.float32(math.log(np.float32(finest) / np.float32(grid.base_resolution)))
-                options["per_level_scale"] = float(np.float32(math.exp(span / np.float32(grid.n_levels - 1))))
+                options["per_level_scale"] = float(
+                    np.float32(math.exp(span / np.float32(grid.n_levels - 1)))
+                )
     encoding: Encoding = as_component("encoding", options, warns=False)
     return encoding
 
 
 def _nerf_fields(
-    root: Mapping[str, Any], position: Encoding, params: NDArray[np.float32], n_extra_dims: int, device: str | None
+    root: Mapping[str, Any],
+    position: Encoding,
+    params: NDArray[np.float32],
+    n_extra_dims: int,
+    device: str | None,
 ) -> tuple[Field, Field]:
     written = [rules.json_object(key, root.get(key, {})) for key in ("network", "rgb_network")]
     density, colour = (as_component("network", network, warns=False) for network in written)
@@ -87,7 +97,9 @@ def _nerf_fields(
     checkpoints.tell_of_resolutions(first, position)
 
     # Both networks come before both encodings.
-    ends = np.cumsum([first.n_matrix_params, second.n_matrix_params, first.n_params - first.n_matrix_params])
+    ends = np.cumsum(
+        [first.n_matrix_params, second.n_matrix_params, first.n_params - first.n_matrix_params]
+    )
     parts = np.split(params, ends)
     return (
         Field._from_layout(first, density, np.concatenate(parts[0::2]), device=device),
@@ -101,7 +113,9 @@ def _density_grid(snapshot: Mapping[str, Any]) -> NDArray[np.float16] | None:
     cells = rules.whole(1, 1024)("density_grid_size", snapshot.get("density_grid_size", 128)) ** 3
     grid = snapshots.blob(snapshot, "density_grid_binary", None, "<f2")
     if len(grid) % cells:
-        raise ValueError(f"density_grid_binary has {len(grid)} cells; expected a multiple of {cells}")
+        raise ValueError(
+            f"density_grid_binary has {len(grid)} cells; expected a multiple of {cells}"
+        )
     return grid.reshape(-1, cells)
 
 
@@ -126,24 +140,38 @@ def load_instant_ngp(
     with snapshots.reading(path) as root:
         snapshot = rules.json_object("snapshot", snapshots.member(root, "snapshot"))
         rules.one_of(1)("version", snapshot.get("version", 0))
-        mode = rules.one_of(*_DIMS)("mode", snapshot.get("mode", "nerf" if "nerf" in snapshot else None))
+        mode = rules.one_of(*_DIMS)(
+            "mode", snapshot.get("mode", "nerf" if "nerf" in snapshot else None)
+        )
         params, (n_inputs, n_outputs) = snapshots.params_of(snapshot), _DIMS[mode]
         nerf = rules.json_object("nerf", snapshot.get("nerf", {})) if mode == "nerf" else {}
         if mode in ("nerf", "sdf"):
-            finest = (finest or 2048) * rules.whole(1, 2**20)("aabb_scale", nerf.get("aabb_scale", 1))
+            finest = (finest or 2048) * rules.whole(1, 2**20)(
+                "aabb_scale", nerf.get("aabb_scale", 1)
+            )
         encoding = _position_encoding(root.get("encoding", {}), n_inputs, finest)
         encoding = checkpoints.with_grid_options(encoding, index_rule=rule)
-        state = {key: value for key, value in snapshot.items() if key != "optimizer" and not str(key).endswith("_binary")}
+        state = {
+            key: value
+            for key, value in snapshot.items()
+            if key != "optimizer" and not str(key).endswith("_binary")
+        }
 
         colour = None
         if mode == "nerf":
             dataset = rules.json_object("dataset", nerf.get("dataset", {}))
-            n_extra_dims = rules.whole(0, 1024)("n_extra_learnable_dims", dataset.get("n_extra_learnable_dims", 0))
+            n_extra_dims = rules.whole(0, 1024)(
+                "n_extra_learnable_dims", dataset.get("n_extra_learnable_dims", 0)
+            )
             field, colour = _nerf_fields(root, encoding, params, n_extra_dims, device)
         else:
             network = as_component("network", root.get("network", {}), warns=False)
-            layout = checkpoints.layout_of(len(params), "it", n_inputs, encoding, network, n_outputs)
+            layout = checkpoints.layout_of(
+                len(params), "it", n_inputs, encoding, network, n_outputs
+            )
             checkpoints.tell_of_resolutions(layout, encoding)
             field = Field._from_layout(layout, network, params, device=device)
         checkpoints.tell_of_index_rule(n_inputs, field.encoding, _HOW_TO_SWITCH)
-        return InstantNgp(mode=mode, field=field, colour=colour, density_grid=_density_grid(snapshot), state=state)
+        return InstantNgp(
+            mode=mode, field=field, colour=colour, density_grid=_density_grid(snapshot), state=state
+        )

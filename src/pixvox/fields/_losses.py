@@ -75,5 +75,14 @@ class Variance(Component):
 
 # In the order of the C++ enum.
 Loss: TypeAlias = (
-    L2 | RelativeL2 | RelativeL2Luminance | L1 | RelativeL1 | Mape | Smape | CrossEntropy | Variance | CustomLoss
+    L2
+    | RelativeL2
+    | RelativeL2Luminance
+    | L1
+    | RelativeL1
+    | Mape
+    | Smape
+    | CrossEntropy
+    | Variance
+    | CustomLoss
 )

@@ -68,7 +68,9 @@ def create_network(
     precision: Precision = "float16",
 ) -> _core.Module:
     """Return a network, whose inputs are padded with ones to a multiple of 16."""
-    return create_network_with_input_encoding(n_input_dims, n_output_dims, Identity(), network, precision)
+    return create_network_with_input_encoding(
+        n_input_dims, n_output_dims, Identity(), network, precision
+    )
 
 
 def create_network_with_input_encoding(

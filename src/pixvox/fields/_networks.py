@@ -42,6 +42,8 @@ class MLP(Component):
     def to_json(self) -> dict[str, Any]:
         # tiny-cuda-nn refuses its fused network for any other.
         is_fused_there = (
-            self.n_neurons in (16, 32, 64, 128) and self.n_hidden_layers and self.activation not in ("Sine", "SiLU")
+            self.n_neurons in (16, 32, 64, 128)
+            and self.n_hidden_layers
+            and self.activation not in ("Sine", "SiLU")
         )
         return super().to_json() | ({} if is_fused_there else {"otype": "CutlassMLP"})

@@ -37,7 +37,8 @@ class OptimizerState:
         self._config = config
         self._clock, self._arrays, nested = arrays
         self.nested = tuple(
-            OptimizerState(trainer, *child) for child in zip(optimizers.children(config), nested, strict=True)
+            OptimizerState(trainer, *child)
+            for child in zip(optimizers.children(config), nested, strict=True)
         )
 
     @property
@@ -68,7 +69,9 @@ class OptimizerState:
         ends = np.cumsum([share.n_params_to_optimize for share in self._config.nested])
         return np.split(inference, ends)[:-1]
 
-    def _save(self, inference: NDArray[np.float32], dtype: np.dtype[Any], factor: float = 1) -> dict[str, Any]:
+    def _save(
+        self, inference: NDArray[np.float32], dtype: np.dtype[Any], factor: float = 1
+    ) -> dict[str, Any]:
         """`factor` is what the enclosing optimizers multiply the rate by."""
         config, clock = self._config, self._read_clock()
         rate, decay = float(clock["learning_rate"]), float(clock["decay_factor"])
@@ -101,7 +104,13 @@ class OptimizerState:
     def _rate_key(self) -> str:
         return "learning_rate" if isinstance(self._config, optimizers.SGD) else "base_learning_rate"
 
-    def _load(self, given: object, inference: NDArray[np.float32], writes: Writes, rate: float | None = None) -> int:
+    def _load(
+        self,
+        given: object,
+        inference: NDArray[np.float32],
+        writes: Writes,
+        rate: float | None = None,
+    ) -> int:
         """Check the state, append what would store it to `writes`, and return its step count.
 
         Smoothed weights go to `inference`. `rate` overrides one that enclosing optimizers scaled.
@@ -115,7 +124,13 @@ class OptimizerState:
 
         if isinstance(config, optimizers.CompositeOptimizer):
             own_rate = stored_rate("learning_rate_factor")
-            children = zip(self.nested, _one_each(saved, "nested", self.nested), _one_each(saved, "base_learning_rates", self.nested), self._shares(inference), strict=True)
+            children = zip(
+                self.nested,
+                _one_each(saved, "nested", self.nested),
+                _one_each(saved, "base_learning_rates", self.nested),
+                self._shares(inference),
+                strict=True,
+            )
             counts = [
                 child._load(state, share, writes, rules.not_negative("base_learning_rates", base))
                 for child, state, base, share in children
@@ -125,10 +140,14 @@ class OptimizerState:
             below = inference
             if type(config) in _SMOOTHED_KEYS:
                 below = inference.copy()
-                inference[:] = snapshots.blob(saved, _SMOOTHED_KEYS[type(config)], count, "<f2", "<f4")
+                inference[:] = snapshots.blob(
+                    saved, _SMOOTHED_KEYS[type(config)], count, "<f2", "<f4"
+                )
             if isinstance(config, optimizers.ExponentialDecay):
                 rate = stored_rate("learning_rate")
-                decay = rules.not_negative("learning_rate_factor", saved.get("learning_rate_factor", 1))
+                decay = rules.not_negative(
+                    "learning_rate_factor", saved.get("learning_rate_factor", 1)
+                )
             steps = self.nested[0]._load(snapshots.member(saved, "nested"), below, writes, rate)
             if "nested_inference" in self._arrays:
                 arrays["nested_inference"] = below
@@ -146,7 +165,9 @@ class OptimizerState:
         writes.append(lambda: self._store(clock, arrays))
         return steps
 
-    def _stored_arrays(self, saved: Mapping[str, Any], count: int) -> dict[str, NDArray[np.float32]]:
+    def _stored_arrays(
+        self, saved: Mapping[str, Any], count: int
+    ) -> dict[str, NDArray[np.float32]]:
         arrays = {}
         for name, array in self._arrays.items():
             key, size = f"{name}_binary", array.shape[0]
@@ -165,8 +186,13 @@ class OptimizerState:
         for name, values in arrays.items():
             self._arrays[name].copy_from(values)
         # tiny-cuda-nn clears the average when it begins the next one, and we when we have used it.
-        if isinstance(self._config, optimizers.Batched) and self.n_steps % self._config.batch_size_multiplier == 0:
-            self._arrays["averaged_gradients"].copy_from(np.zeros_like(arrays["averaged_gradients"]))
+        if (
+            isinstance(self._config, optimizers.Batched)
+            and self.n_steps % self._config.batch_size_multiplier == 0
+        ):
+            self._arrays["averaged_gradients"].copy_from(
+                np.zeros_like(arrays["averaged_gradients"])
+            )
 
 
 def _loss_scale(dtype: np.dtype[Any]) -> np.float32:
@@ -174,7 +200,9 @@ def _loss_scale(dtype: np.dtype[Any]) -> np.float32:
     return np.float32(128 if dtype == np.float16 else 1)
 
 
-def _one_each(saved: Mapping[str, Any], key: str, children: tuple[OptimizerState, ...]) -> list[Any]:
+def _one_each(
+    saved: Mapping[str, Any], key: str, children: tuple[OptimizerState, ...]
+) -> list[Any]:
     values = snapshots.member(saved, key)
     if not isinstance(values, list) or len(values) != len(children):
         raise rules.refusal(key, values, f"a list of {len(children)}")

@@ -58,7 +58,9 @@ def _unpacked(data: bytes) -> Any:
         return container
 
     try:
-        return msgpack.unpackb(data, list_hook=counted, object_hook=counted, max_array_len=1 << 16, max_map_len=1 << 16)
+        return msgpack.unpackb(
+            data, list_hook=counted, object_hook=counted, max_array_len=1 << 16, max_map_len=1 << 16
+        )
     except (ValueError, TypeError) as error:
         raise ValueError(str(error) or "it is not MessagePack") from None
 
@@ -87,7 +89,9 @@ def member(snapshot: Mapping[str, Any], key: str) -> Any:
     return snapshot[key]
 
 
-def blob(snapshot: Mapping[str, Any], key: str, count: int | None, *dtypes: DTypeLike) -> NDArray[Any]:
+def blob(
+    snapshot: Mapping[str, Any], key: str, count: int | None, *dtypes: DTypeLike
+) -> NDArray[Any]:
     """Return `count` values, or however many there are, of the first dtype that fits the length."""
     data = member(snapshot, key)
     if isinstance(data, Mapping) and isinstance(data.get("bytes"), list):
@@ -101,13 +105,17 @@ def blob(snapshot: Mapping[str, Any], key: str, count: int | None, *dtypes: DTyp
     for dtype, size in zip(dtypes, sizes, strict=True):
         if len(data) == size * (len(data) // size if count is None else count):
             return np.frombuffer(data, dtype)
-    raise ValueError(f"{key} has {len(data)} bytes; expected {count or 'whole'} values of {sizes[0]} bytes")
+    raise ValueError(
+        f"{key} has {len(data)} bytes; expected {count or 'whole'} values of {sizes[0]} bytes"
+    )
 
 
 def params_of(snapshot: Mapping[str, Any]) -> NDArray[np.float32]:
     count = rules.whole(0, 2**48)("n_params", member(snapshot, "n_params"))
     given = snapshot.get("params_type")
-    dtypes = _TYPES.values() if given is None else [_TYPES[rules.one_of(*_TYPES)("params_type", given)]]
+    dtypes = (
+        _TYPES.values() if given is None else [_TYPES[rules.one_of(*_TYPES)("params_type", given)]]
+    )
     return blob(snapshot, "params_binary", count, *dtypes).astype(np.float32)
 
 
@@ -121,12 +129,16 @@ def narrowed(values: NDArray[np.float32], dtype: np.dtype[Any]) -> NDArray[Any]:
         with np.errstate(over="raise"):
             return values.astype(dtype, copy=False)
     except FloatingPointError:
-        raise ArgumentError("a weight is too large for float16; save with precision='float32'") from None
+        raise ArgumentError(
+            "a weight is too large for float16; save with precision='float32'"
+        ) from None
 
 
 def _bytes_of(array: NDArray[Any]) -> bytes:
     if array.nbytes > _LARGEST_BLOB:
-        raise ArgumentError(f"a snapshot's arrays may take 4 GiB each, and one takes {array.nbytes} bytes; use Field.save")
+        raise ArgumentError(
+            f"a snapshot's arrays may take 4 GiB each, and one takes {array.nbytes} bytes; use Field.save"
+        )
     return array.tobytes()
 
 
@@ -135,7 +147,9 @@ def write(path: FilePath, snapshot: Mapping[str, Any]) -> None:
     import msgpack
 
     if Path(path).suffix.lower() == ".json":
-        data = json.dumps(snapshot, default=lambda array: {"bytes": list(_bytes_of(array)), "subtype": None}).encode()
+        data = json.dumps(
+            snapshot, default=lambda array: {"bytes": list(_bytes_of(array)), "subtype": None}
+        ).encode()
     else:
         data = msgpack.packb(snapshot, default=_bytes_of)
     with replacing(path) as file:

@@ -67,7 +67,11 @@ class Trainer:
             "first_noise_draw": field._draws,
         }
         self._native = _core.Trainer(
-            field._model, field._weights, field._working_weights, self._loss_options(loss), optimizer_options(optimizer)
+            field._model,
+            field._weights,
+            field._working_weights,
+            self._loss_options(loss),
+            optimizer_options(optimizer),
         )
         self._adopt_config(loss, optimizer)
         field._trainers.add(self._native)
@@ -120,10 +124,24 @@ class Trainer:
         use_inference_params: bool = False,
     ) -> None:
         """Do `backward` and `optimizer_step`, as one graph on a GPU. Skip an empty batch."""
-        self._run(_STEP, inputs, targets, pdf, output_gradient, input_gradient, gradient_mode, use_inference_params)
+        self._run(
+            _STEP,
+            inputs,
+            targets,
+            pdf,
+            output_gradient,
+            input_gradient,
+            gradient_mode,
+            use_inference_params,
+        )
 
     def forward(
-        self, inputs: AnyArray, targets: AnyArray, *, pdf: AnyArray | None = None, use_inference_params: bool = False
+        self,
+        inputs: AnyArray,
+        targets: AnyArray,
+        *,
+        pdf: AnyArray | None = None,
+        use_inference_params: bool = False,
     ) -> None:
         """Compute a batch's loss, for `read_loss`, and change no parameter or gradient."""
         self._run(_FORWARD, inputs, targets, pdf, None, None, "Ignore", use_inference_params)
@@ -150,7 +168,16 @@ class Trainer:
             gradient_mode: Whether to add to the gradient so far, replace it, or leave it alone.
             use_inference_params: Evaluate the field's smoothed weights, not those in training.
         """
-        self._run(_BACKWARD, inputs, targets, pdf, output_gradient, input_gradient, gradient_mode, use_inference_params)
+        self._run(
+            _BACKWARD,
+            inputs,
+            targets,
+            pdf,
+            output_gradient,
+            input_gradient,
+            gradient_mode,
+            use_inference_params,
+        )
 
     def optimizer_step(self) -> None:
         """Apply the gradient gathered so far, and clear it."""
@@ -196,7 +223,14 @@ class Trainer:
         writes: Writes = []
         with snapshots.reading(path) as snapshot:
             stored = snapshots.params_of(snapshot)
-            layout = checkpoints.layout_of(len(stored), "it", field.n_input_dims, field.encoding, field.network, field.n_output_dims)
+            layout = checkpoints.layout_of(
+                len(stored),
+                "it",
+                field.n_input_dims,
+                field.encoding,
+                field.network,
+                field.n_output_dims,
+            )
             if layout.encoding != field.encoding:
                 raise ValueError("its length fits the grid with exact_resolutions=True")
             inference = layout.widened(stored)
@@ -215,8 +249,15 @@ class Trainer:
             write()
 
     def _run(
-        self, which: int, inputs: AnyArray, targets: AnyArray | None, pdf: AnyArray | None, output_gradient: AnyArray | None,
-        input_gradient: AnyArray | None, gradient_mode: str, use_inference_params: bool,
+        self,
+        which: int,
+        inputs: AnyArray,
+        targets: AnyArray | None,
+        pdf: AnyArray | None,
+        output_gradient: AnyArray | None,
+        input_gradient: AnyArray | None,
+        gradient_mode: str,
+        use_inference_params: bool,
     ) -> None:
         is_external = output_gradient is not None
         if is_external and (targets is not None or pdf is not None):

@@ -27,17 +27,30 @@ class Field:
     """
 
     def __init__(
-        self, n_input_dims: int, n_output_dims: int | None = None, *, encoding: fields.Encoding, network: fields.MLP | None = None,
-        precision: fields.Precision = "float16", jit_fusion: bool | None = None, deterministic: bool = False,
+        self,
+        n_input_dims: int,
+        n_output_dims: int | None = None,
+        *,
+        encoding: fields.Encoding,
+        network: fields.MLP | None = None,
+        precision: fields.Precision = "float16",
+        jit_fusion: bool | None = None,
+        deterministic: bool = False,
     ) -> None:
         if network is not None:
             require_kind("network", network, fields.MLP)
         model = build_model(n_input_dims, encoding, network, n_output_dims or 0)
         if n_output_dims not in (None, model.n_output_dims):
-            raise ArgumentError(f"n_output_dims is {n_output_dims}; the encoding has {model.n_output_dims}")
+            raise ArgumentError(
+                f"n_output_dims is {n_output_dims}; the encoding has {model.n_output_dims}"
+            )
         model.jit_fusion = jit_fusion
         self._settings = Settings(model, check_precision(precision), bool(deterministic))
-        self.n_input_dims, self.n_output_dims, self.n_params = model.n_input_dims, model.n_output_dims, model.n_params
+        self.n_input_dims, self.n_output_dims, self.n_params = (
+            model.n_input_dims,
+            model.n_output_dims,
+            model.n_params,
+        )
 
     def init(self, seed: int = 1337) -> jax.Array:
         """Return the initial parameters of tiny-cuda-nn's modules, float32 ``(n_params,)``."""
@@ -53,5 +66,7 @@ class Field:
         if params.shape != (self.n_params,):
             raise ArgumentError(f"params has shape {params.shape}; expected ({self.n_params},)")
         if inputs.shape[-1:] != (self.n_input_dims,):
-            raise ArgumentError(f"inputs has shape {inputs.shape}; expected (..., {self.n_input_dims})")
+            raise ArgumentError(
+                f"inputs has shape {inputs.shape}; expected (..., {self.n_input_dims})"
+            )
         return evaluate(self._settings, params.astype(jnp.float32), inputs.astype(jnp.float32))

@@ -40,30 +40,53 @@ class _XlaStream:
         return 0, self.handle
 
 
-def _run(settings: Settings, wanted: tuple[int, ...], context: Any, out: Sequence[Any], *buffers: Any) -> None:
+def _run(
+    settings: Settings, wanted: tuple[int, ...], context: Any, out: Sequence[Any], *buffers: Any
+) -> None:
     """XLA calls this with its own buffers and stream."""
     model, deterministic = settings.model, settings.deterministic
     device_type, index = buffers[_X].__dlpack_device__()
     is_on_host = device_type == 1
-    with contextlib.nullcontext() if is_on_host else _core.Stream.borrow(_XlaStream(context.stream), f"cuda:{index}"):
+    with (
+        contextlib.nullcontext()
+        if is_on_host
+        else _core.Stream.borrow(_XlaStream(context.stream), f"cuda:{index}")
+    ):
         params, x, *gradients = buffers
         if not gradients:
             model.forward(x, params, out[0])
             return
-        of_params, of_x, of_gradient = (dict(zip(wanted, out, strict=True)).get(i, False) for i in range(3))
+        of_params, of_x, of_gradient = (
+            dict(zip(wanted, out, strict=True)).get(i, False) for i in range(3)
+        )
         if len(gradients) == 1:
             model.backward(x, params, gradients[0], of_params, of_x, deterministic=deterministic)
         else:
-            model.second_order(x, params, gradients[0], gradients[1], None, of_gradient, of_params, of_x, deterministic=deterministic)
+            model.second_order(
+                x,
+                params,
+                gradients[0],
+                gradients[1],
+                None,
+                of_gradient,
+                of_params,
+                of_x,
+                deterministic=deterministic,
+            )
 
 
 def _results(*arguments: Any, settings: Settings, wanted: tuple[int, ...]) -> list[ShapedArray]:
-    shapes = [arguments[i].shape for i in wanted] or [(*arguments[_X].shape[:-1], settings.model.n_output_dims)]
+    shapes = [arguments[i].shape for i in wanted] or [
+        (*arguments[_X].shape[:-1], settings.model.n_output_dims)
+    ]
     return [ShapedArray(shape, jnp.float32) for shape in shapes]  # type: ignore[no-untyped-call]
 
 
 def _lowered(*arguments: Any, settings: Settings, wanted: tuple[int, ...], rounds: bool) -> Any:
-    results = [jax.ShapeDtypeStruct(r.shape, r.dtype) for r in _results(*arguments, settings=settings, wanted=wanted)]  # type: ignore[no-untyped-call]
+    results = [
+        jax.ShapeDtypeStruct(r.shape, r.dtype)
+        for r in _results(*arguments, settings=settings, wanted=wanted)
+    ]  # type: ignore[no-untyped-call]
     params, *others = arguments
     if not others[0].size:
         return [jnp.zeros(result.shape, result.dtype) for result in results]
@@ -71,7 +94,13 @@ def _lowered(*arguments: Any, settings: Settings, wanted: tuple[int, ...], round
     return call(params.astype(settings.precision) if rounds else params, *others)
 
 
-def _batched(primitive: Primitive, arguments: Sequence[Any], axes: Sequence[int | None], together: bool, **static: Any) -> Any:
+def _batched(
+    primitive: Primitive,
+    arguments: Sequence[Any],
+    axes: Sequence[int | None],
+    together: bool,
+    **static: Any,
+) -> Any:
     """If `together`, the batch becomes a leading axis of the samples. Else it is a loop."""
     size = next(a.shape[axis] for a, axis in zip(arguments, axes, strict=True) if axis is not None)
     shares_params = axes[_PARAMS] is None
@@ -87,12 +116,20 @@ def _batched(primitive: Primitive, arguments: Sequence[Any], axes: Sequence[int 
     return results, [0] * len(results) if primitive.multiple_results else 0
 
 
-def _jvp(arguments: Sequence[Any], tangents: Sequence[Any], *, settings: Settings, wanted: tuple[int, ...]) -> Any:
+def _jvp(
+    arguments: Sequence[Any],
+    tangents: Sequence[Any],
+    *,
+    settings: Settings,
+    wanted: tuple[int, ...],
+) -> Any:
     if len(arguments) > 3 or _PARAMS in wanted:
         what = "a second derivative" if len(arguments) > 3 else "the gradient of the parameters"
         raise ArgumentError(f"pixvox cannot differentiate {what}")
     moving = tuple(i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero))
-    tangent = _tangent.bind(*arguments, *(tangents[i] for i in moving), settings=settings, moving=moving)
+    tangent = _tangent.bind(
+        *arguments, *(tangents[i] for i in moving), settings=settings, moving=moving
+    )
     return _pass.bind(*arguments, settings=settings, wanted=wanted), [tangent]
 
 
@@ -129,7 +166,9 @@ for _platform in ("cpu", "cuda"):
     _lowering = functools.partial(_lowered, rounds=_platform == "cuda")
     mlir.register_lowering(_pass, mlir.lower_fun(_lowering), _platform)
 ad.primitive_jvps[_pass] = _jvp
-batching.primitive_batchers[_pass] = lambda arguments, axes, **static: _batched(_pass, arguments, axes, _PARAMS not in static["wanted"], **static)
+batching.primitive_batchers[_pass] = lambda arguments, axes, **static: _batched(
+    _pass, arguments, axes, _PARAMS not in static["wanted"], **static
+)
 
 # The change of a pass's last result. It is linear in its last arguments, which are tangents.
 _tangent = Primitive("pixvox_field_tangent")
@@ -137,7 +176,9 @@ _tangent.def_abstract_eval(_tangent_result)  # type: ignore[no-untyped-call]
 _tangent.def_impl(_forward_mode)  # type: ignore[no-untyped-call]
 mlir.register_lowering(_tangent, mlir.lower_fun(_forward_mode, multiple_results=False))
 ad.primitive_transposes[_tangent] = _transpose
-batching.primitive_batchers[_tangent] = lambda arguments, axes, **static: _batched(_tangent, arguments, axes, _PARAMS not in static["moving"], **static)
+batching.primitive_batchers[_tangent] = lambda arguments, axes, **static: _batched(
+    _tangent, arguments, axes, _PARAMS not in static["moving"], **static
+)
 
 
 def evaluate(settings: Settings, params: jax.Array, inputs: jax.Array) -> jax.Array:

@@ -16,7 +16,11 @@ _CLOCK_WORDS = 8
 
 def _native_options(group: dict[str, Any]) -> dict[str, Any]:
     beta1, beta2 = group["betas"]
-    return {key: group[key] for key in _OTHER_DEFAULTS} | {"beta1": beta1, "beta2": beta2, "epsilon": group["eps"]}
+    return {key: group[key] for key in _OTHER_DEFAULTS} | {
+        "beta1": beta1,
+        "beta2": beta2,
+        "epsilon": group["eps"],
+    }
 
 
 class Adam(torch.optim.Optimizer):
@@ -36,11 +40,19 @@ class Adam(torch.optim.Optimizer):
     """
 
     def __init__(
-        self, params: Iterable[Tensor] | Iterable[dict[str, Any]], lr: float | Tensor = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8, *, n_matrix_params: int = 0, **options: Any,
+        self,
+        params: Iterable[Tensor] | Iterable[dict[str, Any]],
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        *,
+        n_matrix_params: int = 0,
+        **options: Any,
     ) -> None:
         if unknown := options.keys() - _OTHER_DEFAULTS.keys():
-            raise ArgumentError(f"Adam has no option {min(unknown)}; it has {', '.join(_OTHER_DEFAULTS)}")
+            raise ArgumentError(
+                f"Adam has no option {min(unknown)}; it has {', '.join(_OTHER_DEFAULTS)}"
+            )
         own = {"lr": lr, "betas": betas, "eps": eps, "n_matrix_params": n_matrix_params}
         super().__init__(params, _OTHER_DEFAULTS | options | own)
 
@@ -71,15 +83,27 @@ class Adam(torch.optim.Optimizer):
     def _step_one(self, param: Tensor, group: dict[str, Any], options: dict[str, Any]) -> None:
         assert param.grad is not None
         if not param.is_contiguous():
-            raise ArgumentError(f"a parameter has strides {param.stride()}; expected a contiguous one")
+            raise ArgumentError(
+                f"a parameter has strides {param.stride()}; expected a contiguous one"
+            )
         state = self.state[param]
         if not state:
             state["clock"] = param.new_zeros(_CLOCK_WORDS, dtype=torch.float32)
             state["clock"][1] = 1
-            for name, dtype in [("first_moments", torch.float32), ("second_moments", torch.float32), ("param_steps", torch.int32)]:
+            for name, dtype in [
+                ("first_moments", torch.float32),
+                ("second_moments", torch.float32),
+                ("param_steps", torch.int32),
+            ]:
                 state[name] = param.new_zeros(param.numel(), dtype=dtype)
         state["clock"][:1].fill_(group["lr"])
         _core.adam_step(
-            options, group["n_matrix_params"], state["clock"], param.detach().view(-1), param.grad.detach().reshape(-1),
-            state["first_moments"], state["second_moments"], state["param_steps"],
+            options,
+            group["n_matrix_params"],
+            state["clock"],
+            param.detach().view(-1),
+            param.grad.detach().reshape(-1),
+            state["first_moments"],
+            state["second_moments"],
+            state["param_steps"],
         )

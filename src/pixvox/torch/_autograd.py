@@ -19,12 +19,17 @@ def _beyond_second_order(what: str, is_strict: bool) -> None:
         raise ArgumentError(f"pixvox cannot differentiate {what}")
     if not _has_warned:
         _has_warned = True
-        warnings.warn(f"pixvox cannot differentiate {what}, and treats it as constant", stacklevel=2)
+        warnings.warn(
+            f"pixvox cannot differentiate {what}, and treats it as constant", stacklevel=2
+        )
 
 
 def _zeros_where_needed(ctx: Any, *tensors: Tensor | None) -> list[Tensor | None]:
     needs = zip(tensors, ctx.needs_input_grad, strict=False)
-    return [torch.zeros_like(tensor) if tensor is not None and needed else None for tensor, needed in needs]
+    return [
+        torch.zeros_like(tensor) if tensor is not None and needed else None
+        for tensor, needed in needs
+    ]
 
 
 def as_real(x: Tensor) -> Tensor:
@@ -33,7 +38,14 @@ def as_real(x: Tensor) -> Tensor:
 
 class Forward(Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, params: Tensor, max_level: Tensor | None, passes: Passes, is_strict: bool) -> Tensor:
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        params: Tensor,
+        max_level: Tensor | None,
+        passes: Passes,
+        is_strict: bool,
+    ) -> Tensor:
         working = passes.working(params)
         y, context = passes.forward(x, working, max_level, keeps=True)
         ctx.save_for_backward(x, params, working, max_level, context)
@@ -45,7 +57,9 @@ class Forward(Function):
         x, params, working, max_level, context = ctx.saved_tensors
         wanted = ctx.needs_input_grad[0], ctx.needs_input_grad[1] and params.numel() > 0
         if torch.is_grad_enabled():
-            of_x, of_params = _Backward.apply(x, params, gradient, working, max_level, context, wanted, ctx.passes, ctx.is_strict)  # type: ignore[no-untyped-call]
+            of_x, of_params = _Backward.apply(
+                x, params, gradient, working, max_level, context, wanted, ctx.passes, ctx.is_strict
+            )  # type: ignore[no-untyped-call]
         else:
             of_x, of_params = ctx.passes.backward(x, working, max_level, gradient, *wanted, context)
         # DistributedDataParallel waits for a gradient of every parameter, empty or not.
@@ -57,8 +71,16 @@ class Forward(Function):
 class _Backward(Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, params: Tensor, gradient: Tensor, working: Tensor, max_level: Tensor | None,
-        context: Tensor | None, wanted: tuple[bool, bool], passes: Passes, is_strict: bool,
+        ctx: Any,
+        x: Tensor,
+        params: Tensor,
+        gradient: Tensor,
+        working: Tensor,
+        max_level: Tensor | None,
+        context: Tensor | None,
+        wanted: tuple[bool, bool],
+        passes: Passes,
+        is_strict: bool,
     ) -> tuple[Tensor | None, Tensor | None]:
         ctx.save_for_backward(x, params, gradient, working, max_level)
         ctx.passes, ctx.is_strict = passes, is_strict
@@ -73,15 +95,35 @@ class _Backward(Function):
         if direction is None:
             results = _zeros_where_needed(ctx, x, params, gradient)
         else:
-            results = _SecondOrder.apply(x, params, gradient, direction, None, working, max_level, ctx.needs_input_grad[:3], ctx.passes, ctx.is_strict)  # type: ignore[no-untyped-call]
+            results = _SecondOrder.apply(
+                x,
+                params,
+                gradient,
+                direction,
+                None,
+                working,
+                max_level,
+                ctx.needs_input_grad[:3],
+                ctx.passes,
+                ctx.is_strict,
+            )  # type: ignore[no-untyped-call]
         return *results, *[None] * 6
 
 
 class _SecondOrder(Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, params: Tensor, gradient: Tensor, direction: Tensor, extra: Tensor | None, working: Tensor,
-        max_level: Tensor | None, wanted: tuple[bool, bool, bool], passes: Passes, is_strict: bool,
+        ctx: Any,
+        x: Tensor,
+        params: Tensor,
+        gradient: Tensor,
+        direction: Tensor,
+        extra: Tensor | None,
+        working: Tensor,
+        max_level: Tensor | None,
+        wanted: tuple[bool, bool, bool],
+        passes: Passes,
+        is_strict: bool,
     ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
         ctx.save_for_backward(x, params, gradient, direction, extra)
         ctx.is_strict = is_strict
@@ -97,7 +139,9 @@ class ValueAndGradient(Function):
     """Its backward pass takes both results' gradients through the model at once."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, params: Tensor, max_level: Tensor | None, passes: Passes, output: int) -> tuple[Tensor, Tensor | None]:
+    def forward(
+        ctx: Any, x: Tensor, params: Tensor, max_level: Tensor | None, passes: Passes, output: int
+    ) -> tuple[Tensor, Tensor | None]:
         working, one_hot = passes.working(params), passes.one_hot(x, output)
         y, context = passes.forward(x, working, max_level, keeps=True)
         ctx.save_for_backward(x, params, one_hot, working, max_level)
@@ -108,5 +152,7 @@ class ValueAndGradient(Function):
     def backward(ctx: Any, of_value: Tensor, direction: Tensor) -> Any:
         x, params, one_hot, working, max_level = ctx.saved_tensors
         wanted = *ctx.needs_input_grad[:2], False
-        of_x, of_params, _ = _SecondOrder.apply(x, params, one_hot, direction, of_value, working, max_level, wanted, ctx.passes, True)  # type: ignore[no-untyped-call]
+        of_x, of_params, _ = _SecondOrder.apply(
+            x, params, one_hot, direction, of_value, working, max_level, wanted, ctx.passes, True
+        )  # type: ignore[no-untyped-call]
         return of_x, of_params, None, None, None

@@ -12,7 +12,14 @@ from pixvox.torch._passes import DTYPES, describe, passes_of
 Device = torch.device | str | None
 
 
-def evaluate(description: str, x: Tensor, params: Tensor, max_level: Tensor | None = None, *, is_strict: bool = True) -> Tensor:
+def evaluate(
+    description: str,
+    x: Tensor,
+    params: Tensor,
+    max_level: Tensor | None = None,
+    *,
+    is_strict: bool = True,
+) -> Tensor:
     """Unless `is_strict`, a third derivative is zero and not an error."""
     x = as_real(x)
     if torch.compiler.is_compiling():
@@ -27,7 +34,9 @@ def evaluate(description: str, x: Tensor, params: Tensor, max_level: Tensor | No
 
 def initial_params(description: str, seed: int, device: Device) -> Tensor:
     """They are drawn on the host, so that all GPU memory comes from PyTorch."""
-    drawn = passes_of(description).model.initial_params(rules.whole(0, 2**64 - 1)("seed", seed), "cpu")
+    drawn = passes_of(description).model.initial_params(
+        rules.whole(0, 2**64 - 1)("seed", seed), "cpu"
+    )
     return torch.tensor(drawn.numpy(), device=device)
 
 
@@ -60,7 +69,9 @@ class Model(nn.Module):
         """
         return evaluate(self._description, x, self.params, self._level_limit(max_level))
 
-    def value_and_gradient(self, x: Tensor, output: int = 0, max_level: float | Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def value_and_gradient(
+        self, x: Tensor, output: int = 0, max_level: float | Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Return the values, and one output's gradient with respect to x. Both are differentiable.
 
         This is faster than ``autograd.grad(..., create_graph=True)``, and works in torch.compile.
@@ -80,7 +91,9 @@ class Model(nn.Module):
     def _level_limit(self, max_level: float | Tensor | None) -> Tensor | None:
         if isinstance(max_level, Tensor):
             return max_level.detach().to(self.params.device, torch.float32)
-        return None if max_level is None else self.params.new_full((), max_level, dtype=torch.float32)
+        return (
+            None if max_level is None else self.params.new_full((), max_level, dtype=torch.float32)
+        )
 
 
 class Field(Model):
@@ -99,26 +112,55 @@ class Field(Model):
     """
 
     def __init__(
-        self, n_input_dims: int, n_output_dims: int, *, encoding: fields.Encoding, network: fields.MLP,
-        precision: torch.dtype = torch.float16, output_dtype: torch.dtype = torch.float32,
-        jit_fusion: bool | None = None, seed: int = 1337, device: Device = None,
+        self,
+        n_input_dims: int,
+        n_output_dims: int,
+        *,
+        encoding: fields.Encoding,
+        network: fields.MLP,
+        precision: torch.dtype = torch.float16,
+        output_dtype: torch.dtype = torch.float32,
+        jit_fusion: bool | None = None,
+        seed: int = 1337,
+        device: Device = None,
     ) -> None:
         require_kind("network", network, fields.MLP)
-        dtypes = _checked_dtype("precision", precision), _checked_dtype("output_dtype", output_dtype)
-        super().__init__(describe(n_input_dims, encoding, network, n_output_dims, *dtypes, jit_fusion), seed, device)
+        dtypes = (
+            _checked_dtype("precision", precision),
+            _checked_dtype("output_dtype", output_dtype),
+        )
+        super().__init__(
+            describe(n_input_dims, encoding, network, n_output_dims, *dtypes, jit_fusion),
+            seed,
+            device,
+        )
 
 
 class Network(Field):
     """A network alone, whose inputs are padded with ones to a multiple of 16. See `Field`."""
 
     def __init__(
-        self, n_input_dims: int, n_output_dims: int, network: fields.MLP, *,
-        precision: torch.dtype = torch.float16, output_dtype: torch.dtype = torch.float32,
-        jit_fusion: bool | None = None, seed: int = 1337, device: Device = None,
+        self,
+        n_input_dims: int,
+        n_output_dims: int,
+        network: fields.MLP,
+        *,
+        precision: torch.dtype = torch.float16,
+        output_dtype: torch.dtype = torch.float32,
+        jit_fusion: bool | None = None,
+        seed: int = 1337,
+        device: Device = None,
     ) -> None:
         super().__init__(
-            n_input_dims, n_output_dims, encoding=fields.Identity(), network=network, precision=precision,
-            output_dtype=output_dtype, jit_fusion=jit_fusion, seed=seed, device=device,
+            n_input_dims,
+            n_output_dims,
+            encoding=fields.Identity(),
+            network=network,
+            precision=precision,
+            output_dtype=output_dtype,
+            jit_fusion=jit_fusion,
+            seed=seed,
+            device=device,
         )
 
 
@@ -126,8 +168,17 @@ class Encoding(Model):
     """An encoding alone. See `Field`."""
 
     def __init__(
-        self, n_input_dims: int, encoding: fields.Encoding, *, precision: torch.dtype = torch.float16,
-        output_dtype: torch.dtype = torch.float32, seed: int = 1337, device: Device = None,
+        self,
+        n_input_dims: int,
+        encoding: fields.Encoding,
+        *,
+        precision: torch.dtype = torch.float16,
+        output_dtype: torch.dtype = torch.float32,
+        seed: int = 1337,
+        device: Device = None,
     ) -> None:
-        dtypes = _checked_dtype("precision", precision), _checked_dtype("output_dtype", output_dtype)
+        dtypes = (
+            _checked_dtype("precision", precision),
+            _checked_dtype("output_dtype", output_dtype),
+        )
         super().__init__(describe(n_input_dims, encoding, None, 0, *dtypes), seed, device)

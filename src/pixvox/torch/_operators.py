@@ -23,18 +23,29 @@ def field(x: Tensor, params: Tensor, max_level: Tensor | None, model: str) -> Te
 
 
 @custom_op("pixvox::field_and_gradient", mutates_args=())
-def field_and_gradient(x: Tensor, params: Tensor, max_level: Tensor | None, model: str, output: int) -> tuple[Tensor, Tensor]:
+def field_and_gradient(
+    x: Tensor, params: Tensor, max_level: Tensor | None, model: str, output: int
+) -> tuple[Tensor, Tensor]:
     passes = passes_of(model)
     working = passes.working(params)
     y, context = passes.forward(x, working, max_level, keeps=True)
-    gradients = passes.backward(x, working, max_level, passes.one_hot(x, output), True, False, context)
+    gradients = passes.backward(
+        x, working, max_level, passes.one_hot(x, output), True, False, context
+    )
     return y, _or_empty(x, *gradients)[0]
 
 
 @custom_op("pixvox::field_backward", mutates_args=())
 def field_backward(
-    x: Tensor, params: Tensor, max_level: Tensor | None, model: str, gradient: Tensor,
-    direction: Tensor | None, output: int, wants_x: bool, wants_params: bool,
+    x: Tensor,
+    params: Tensor,
+    max_level: Tensor | None,
+    model: str,
+    gradient: Tensor,
+    direction: Tensor | None,
+    output: int,
+    wants_x: bool,
+    wants_params: bool,
 ) -> tuple[Tensor, Tensor]:
     """`direction` is the gradient of `field_and_gradient`'s second result."""
     passes = passes_of(model)
@@ -42,7 +53,9 @@ def field_backward(
     if direction is None:
         return _or_empty(x, *passes.backward(*given, gradient, wants_x, wants_params))
     one_hot = passes.one_hot(x, output)
-    of_x, of_params, _ = passes.second_order(*given, one_hot, direction, gradient, wants_x, wants_params, False)
+    of_x, of_params, _ = passes.second_order(
+        *given, one_hot, direction, gradient, wants_x, wants_params, False
+    )
     return _or_empty(x, of_x, of_params)
 
 
@@ -59,8 +72,15 @@ def _(x: Tensor, params: Tensor, max_level: Tensor | None, model: str, output: i
 
 @field_backward.register_fake
 def _(
-    x: Tensor, params: Tensor, max_level: Tensor | None, model: str, gradient: Tensor,
-    direction: Tensor | None, output: int, wants_x: bool, wants_params: bool,
+    x: Tensor,
+    params: Tensor,
+    max_level: Tensor | None,
+    model: str,
+    gradient: Tensor,
+    direction: Tensor | None,
+    output: int,
+    wants_x: bool,
+    wants_params: bool,
 ) -> Any:
     of_params = x.new_empty(params.shape, dtype=torch.float32) if wants_params else None
     return _or_empty(x, x.new_empty(x.shape) if wants_x else None, of_params)

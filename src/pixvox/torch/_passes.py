@@ -21,8 +21,13 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def describe(
-    n_input_dims: int, encoding: Encoding, network: MLP | None, n_output_dims: int,
-    precision: torch.dtype, output_dtype: torch.dtype, jit_fusion: bool | None = None,
+    n_input_dims: int,
+    encoding: Encoding,
+    network: MLP | None,
+    n_output_dims: int,
+    precision: torch.dtype,
+    output_dtype: torch.dtype,
+    jit_fusion: bool | None = None,
 ) -> str:
     """Return the text that `passes_of` takes. As text, a model can be an operator's argument."""
     model = build_model(n_input_dims, encoding, network, n_output_dims)
@@ -57,28 +62,58 @@ class Passes:
     def working(self, params: Tensor) -> Tensor:
         return params.detach().to(self.precision if params.is_cuda else torch.float32)
 
-    def forward(self, x: Tensor, working: Tensor, max_level: Tensor | None, keeps: bool = False) -> tuple[Tensor, Tensor | None]:
+    def forward(
+        self, x: Tensor, working: Tensor, max_level: Tensor | None, keeps: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
         return self.model.forward(x.detach(), working, True, self._output_name, max_level, keeps)
 
     def backward(
-        self, x: Tensor, working: Tensor, max_level: Tensor | None, gradient: Tensor,
-        wants_x: bool, wants_params: bool, context: Tensor | None = None,
+        self,
+        x: Tensor,
+        working: Tensor,
+        max_level: Tensor | None,
+        gradient: Tensor,
+        wants_x: bool,
+        wants_params: bool,
+        context: Tensor | None = None,
     ) -> tuple[Tensor | None, Tensor | None]:
         """Return the gradients of x and of the parameters."""
         of_params, of_x = self.model.backward(
-            x.detach(), working, gradient.detach(), wants_params, wants_x, max_level, context,
+            x.detach(),
+            working,
+            gradient.detach(),
+            wants_params,
+            wants_x,
+            max_level,
+            context,
             torch.are_deterministic_algorithms_enabled(),
         )
         return of_x, of_params
 
     def second_order(
-        self, x: Tensor, working: Tensor, max_level: Tensor | None, gradient: Tensor, direction: Tensor,
-        extra: Tensor | None, wants_x: bool, wants_params: bool, wants_gradient: bool,
+        self,
+        x: Tensor,
+        working: Tensor,
+        max_level: Tensor | None,
+        gradient: Tensor,
+        direction: Tensor,
+        extra: Tensor | None,
+        wants_x: bool,
+        wants_params: bool,
+        wants_gradient: bool,
     ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
         """Return the gradients of x, of the parameters and of `gradient`."""
         inputs, above, along, beside = _detached(x, gradient, direction, extra)
         of_gradient, of_params, of_x = self.model.second_order(
-            inputs, working, above, along, beside, wants_gradient, wants_params, wants_x, max_level,
+            inputs,
+            working,
+            above,
+            along,
+            beside,
+            wants_gradient,
+            wants_params,
+            wants_x,
+            max_level,
             torch.are_deterministic_algorithms_enabled(),
         )
         return of_x, of_params, of_gradient

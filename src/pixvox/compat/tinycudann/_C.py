@@ -14,7 +14,12 @@ from pixvox import fields
 from pixvox._core import Context
 from pixvox.errors import PixvoxError
 from pixvox.fields import _rules as rules
-from pixvox.fields import batch_size_granularity, has_networks, rtc_set_cache_dir, rtc_set_include_dir
+from pixvox.fields import (
+    batch_size_granularity,
+    has_networks,
+    rtc_set_cache_dir,
+    rtc_set_include_dir,
+)
 from pixvox.fields._checkpoint import with_grid_options
 from pixvox.fields._config import as_component
 from pixvox.fields._module import names_cutlass
@@ -22,9 +27,22 @@ from pixvox.torch._modules import initial_params
 from pixvox.torch._passes import describe
 
 __all__ = [
-    "Context", "LogSeverity", "Module", "Precision", "batch_size_granularity", "create_encoding", "create_network",
-    "create_network_with_input_encoding", "default_loss_scale", "free_temporary_memory", "has_networks",
-    "preferred_precision", "rtc_set_cache_dir", "rtc_set_include_dir", "set_log_callback", "supports_jit_fusion",
+    "Context",
+    "LogSeverity",
+    "Module",
+    "Precision",
+    "batch_size_granularity",
+    "create_encoding",
+    "create_network",
+    "create_network_with_input_encoding",
+    "default_loss_scale",
+    "free_temporary_memory",
+    "has_networks",
+    "preferred_precision",
+    "rtc_set_cache_dir",
+    "rtc_set_include_dir",
+    "set_log_callback",
+    "supports_jit_fusion",
 ]
 
 
@@ -87,20 +105,35 @@ def default_device() -> torch.device:
 def index_rule_setting() -> str | None:
     setting = os.environ.get("PIXVOX_INDEX_RULE")
     with native_errors():
-        return str(rules.one_of("Current", "Legacy")("PIXVOX_INDEX_RULE", setting)) if setting else None
+        return (
+            str(rules.one_of("Current", "Legacy")("PIXVOX_INDEX_RULE", setting))
+            if setting
+            else None
+        )
 
 
 class Module:
     """A model without parameters. Its outputs are padded, and its gradients in their own dtypes."""
 
     def __init__(
-        self, n_input_dims: int, n_output_dims: int, encoding: Mapping[str, Any], network: Mapping[str, Any] | None, precision: Precision
+        self,
+        n_input_dims: int,
+        n_output_dims: int,
+        encoding: Mapping[str, Any],
+        network: Mapping[str, Any] | None,
+        precision: Precision,
     ) -> None:
         self.jit_fusion = False
-        self._n_input_dims, self._n_output_dims, self._precision = n_input_dims, n_output_dims, precision
+        self._n_input_dims, self._n_output_dims, self._precision = (
+            n_input_dims,
+            n_output_dims,
+            precision,
+        )
         self._is_cutlass = isinstance(network, Mapping) and names_cutlass(network)
         with native_errors():
-            self._network: fields.MLP | None = None if network is None else as_component("network", network, warns=False)
+            self._network: fields.MLP | None = (
+                None if network is None else as_component("network", network, warns=False)
+            )
             self._encoding: fields.Encoding = as_component("encoding", encoding, warns=False)
             rule = index_rule_setting()
             self._set_grid_options(**{"index_rule": rule} if rule else {})
@@ -109,10 +142,18 @@ class Module:
         self._encoding = with_grid_options(self._encoding, **options)
         dtype = torch.float16 if self._precision == Precision.Fp16 else torch.float32
         if self._network is None:
-            self._module = fields.create_encoding(self._n_input_dims, self._encoding, "float16" if dtype == torch.float16 else "float32")
+            self._module = fields.create_encoding(
+                self._n_input_dims,
+                self._encoding,
+                "float16" if dtype == torch.float16 else "float32",
+            )
         else:
-            network = self._network.to_json() | ({"otype": "CutlassMLP"} if self._is_cutlass else {})
-            self._module = fields.create_network_with_input_encoding(self._n_input_dims, self._n_output_dims, self._encoding, network)
+            network = self._network.to_json() | (
+                {"otype": "CutlassMLP"} if self._is_cutlass else {}
+            )
+            self._module = fields.create_network_with_input_encoding(
+                self._n_input_dims, self._n_output_dims, self._encoding, network
+            )
         self._module.jit_fusion = None
         self._padded, self._unpadded = (
             describe(self._n_input_dims, self._encoding, self._network, n_outputs, dtype, dtype)
@@ -123,11 +164,18 @@ class Module:
         with native_errors():
             return self._module.forward(input.detach(), params.detach())
 
-    def bwd(self, ctx: Context, input: Tensor, params: Tensor, output: Tensor, dL_doutput: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    def bwd(
+        self, ctx: Context, input: Tensor, params: Tensor, output: Tensor, dL_doutput: Tensor
+    ) -> tuple[Tensor | None, Tensor | None]:
         self._module.deterministic = torch.are_deterministic_algorithms_enabled()
         with native_errors():
             of_params, of_input = self._module.backward(
-                ctx, input.detach(), params.detach(), dL_doutput.detach(), of_params=params.requires_grad, of_inputs=input.requires_grad
+                ctx,
+                input.detach(),
+                params.detach(),
+                dL_doutput.detach(),
+                of_params=params.requires_grad,
+                of_inputs=input.requires_grad,
             )
         return of_input, None if of_params is None else of_params.to(params.dtype)
 
@@ -137,8 +185,14 @@ class Module:
         self._module.deterministic = torch.are_deterministic_algorithms_enabled()
         with native_errors():
             of_gradient, of_params, of_input = self._module.backward_backward_input(
-                ctx, input.detach(), params.detach(), dL_doutput.detach(), dL_ddLdinput.detach(),
-                of_output_gradient=dL_doutput.requires_grad, of_params=params.requires_grad, of_inputs=input.requires_grad,
+                ctx,
+                input.detach(),
+                params.detach(),
+                dL_doutput.detach(),
+                dL_ddLdinput.detach(),
+                of_output_gradient=dL_doutput.requires_grad,
+                of_params=params.requires_grad,
+                of_inputs=input.requires_grad,
             )
         return of_gradient, None if of_params is None else of_params.to(params.dtype), of_input
 
@@ -173,7 +227,9 @@ def create_encoding(n_input_dims: int, encoding: Mapping[str, Any], precision: P
 
 
 def create_network(n_input_dims: int, n_output_dims: int, network: Mapping[str, Any]) -> Module:
-    return create_network_with_input_encoding(n_input_dims, n_output_dims, {"otype": "Identity"}, network)
+    return create_network_with_input_encoding(
+        n_input_dims, n_output_dims, {"otype": "Identity"}, network
+    )
 
 
 def create_network_with_input_encoding(

@@ -11,4 +11,10 @@ with needing_extra("torch"):
         supports_jit_fusion,
     )
 
-__all__ = ["Encoding", "Network", "NetworkWithInputEncoding", "free_temporary_memory", "supports_jit_fusion"]
+__all__ = [
+    "Encoding",
+    "Network",
+    "NetworkWithInputEncoding",
+    "free_temporary_memory",
+    "supports_jit_fusion",
+]

@@ -15,8 +15,16 @@ from pixvox.fields import _checkpoint as checkpoints
 from pixvox.torch._modules import evaluate
 
 __all__ = [
-    "_C", "Encoding", "Module", "Network", "NetworkWithInputEncoding", "_module_function", "_torch_precision",
-    "free_temporary_memory", "rtc_set_cache_dir", "supports_jit_fusion",
+    "_C",
+    "Encoding",
+    "Module",
+    "Network",
+    "NetworkWithInputEncoding",
+    "_module_function",
+    "_torch_precision",
+    "free_temporary_memory",
+    "rtc_set_cache_dir",
+    "supports_jit_fusion",
 ]
 
 _HOW_TO_SWITCH_RULE = "Set PIXVOX_INDEX_RULE to legacy for 1.x, or to current for 2.0."
@@ -44,7 +52,9 @@ def _evaluate(description: str, x: Tensor, params: Tensor) -> Tensor:
 
 class _module_function:
     @staticmethod
-    def apply(native_tcnn_module: _C.Module, input: Tensor, params: Tensor, loss_scale: float) -> Tensor:
+    def apply(
+        native_tcnn_module: _C.Module, input: Tensor, params: Tensor, loss_scale: float
+    ) -> Tensor:
         """Return the padded outputs. No gradient here needs the loss scale."""
         return _evaluate(native_tcnn_module._padded, input, params)
 
@@ -98,7 +108,9 @@ class Module(torch.nn.Module):
         own_metadata = getattr(destination, "_metadata", {}).get(prefix[:-1], {})
         own_metadata[_RULE_KEY] = checkpoints.index_rule_of(self.native_tcnn_module._encoding)
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, local_metadata: Any, *others: Any) -> None:
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, local_metadata: Any, *others: Any
+    ) -> None:
         key = f"{prefix}params"
         if isinstance(state_dict.get(key), Tensor) and state_dict[key].ndim == 1:
             try:
@@ -108,13 +120,23 @@ class Module(torch.nn.Module):
                 error_messages.append(f"size mismatch: {error}")
                 return
             if state_dict[key].shape != self.params.shape:
-                self.params.data, self.params.grad = self.params.new_empty(state_dict[key].shape), None
+                self.params.data, self.params.grad = (
+                    self.params.new_empty(state_dict[key].shape),
+                    None,
+                )
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *others)  # type: ignore[no-untyped-call]
 
     def _fitted(self, name: str, stored: Tensor, rule: str | None) -> Tensor:
         """Take on the layout and rule of stored parameters, and return them as this needs them."""
         native = self.native_tcnn_module
-        layout = checkpoints.layout_of(len(stored), name, self.n_input_dims, native._encoding, native._network, self.n_output_dims)
+        layout = checkpoints.layout_of(
+            len(stored),
+            name,
+            self.n_input_dims,
+            native._encoding,
+            native._network,
+            self.n_output_dims,
+        )
         checkpoints.tell_of_resolutions(layout, native._encoding)
         if rule is None:
             checkpoints.tell_of_index_rule(self.n_input_dims, layout.encoding, _HOW_TO_SWITCH_RULE)
@@ -122,27 +144,42 @@ class Module(torch.nn.Module):
         native._set_grid_options(**{"index_rule": rule} if rule else {})
         if len(stored) == native.n_params():
             return stored
-        return torch.from_numpy(layout.widened(stored.detach().float().cpu().numpy())).to(stored.device)
+        return torch.from_numpy(layout.widened(stored.detach().float().cpu().numpy())).to(
+            stored.device
+        )
 
 
 class NetworkWithInputEncoding(Module):
     """An encoding joined to a network: ``[B, n_input_dims]`` to float16 ``[B, n_output_dims]``."""
 
     def __init__(
-        self, n_input_dims: int, n_output_dims: int, encoding_config: Mapping[str, Any], network_config: Mapping[str, Any], seed: int = 1337
+        self,
+        n_input_dims: int,
+        n_output_dims: int,
+        encoding_config: Mapping[str, Any],
+        network_config: Mapping[str, Any],
+        seed: int = 1337,
     ) -> None:
         self.n_input_dims, self.n_output_dims = n_input_dims, n_output_dims
         self.encoding_config, self.network_config = encoding_config, network_config
         super().__init__(seed)
 
     def _native_tcnn_module(self) -> _C.Module:
-        return _C.create_network_with_input_encoding(self.n_input_dims, self.n_output_dims, self.encoding_config, self.network_config)
+        return _C.create_network_with_input_encoding(
+            self.n_input_dims, self.n_output_dims, self.encoding_config, self.network_config
+        )
 
 
 class Network(Module):
     """A network: ``[B, n_input_dims]`` to float16 ``[B, n_output_dims]``."""
 
-    def __init__(self, n_input_dims: int, n_output_dims: int, network_config: Mapping[str, Any], seed: int = 1337) -> None:
+    def __init__(
+        self,
+        n_input_dims: int,
+        n_output_dims: int,
+        network_config: Mapping[str, Any],
+        seed: int = 1337,
+    ) -> None:
         self.n_input_dims, self.n_output_dims = n_input_dims, n_output_dims
         self.network_config = network_config
         super().__init__(seed)
@@ -154,9 +191,17 @@ class Network(Module):
 class Encoding(Module):
     """An encoding: ``[B, n_input_dims]`` to ``[B, n_output_dims]`` in `dtype`, float16 for None."""
 
-    def __init__(self, n_input_dims: int, encoding_config: Mapping[str, Any], seed: int = 1337, dtype: torch.dtype | None = None) -> None:
+    def __init__(
+        self,
+        n_input_dims: int,
+        encoding_config: Mapping[str, Any],
+        seed: int = 1337,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         if dtype not in (None, torch.float16, torch.float32):
-            raise ArgumentError(f"dtype is {dtype!r}; expected None, torch.float16 or torch.float32")
+            raise ArgumentError(
+                f"dtype is {dtype!r}; expected None, torch.float16 or torch.float32"
+            )
         self.n_input_dims, self.encoding_config = n_input_dims, encoding_config
         self.precision = _C.Precision.Fp32 if dtype == torch.float32 else _C.Precision.Fp16
         super().__init__(seed)

@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+import torch
+
+import oracle
+import oracle_encodings
+import pixvox as pv
+from encoding_cases import every_case
+from pixvox import fields
+from pixvox.fields import MLP, Field
+from support import SMALL_GRID, SMALL_MLP, assert_close, lively_field, network_tolerance, on, small_field
+
+
+@pytest.fixture
+def joined(device):
+    module = fields.create_network_with_input_encoding(2, 3, SMALL_GRID, SMALL_MLP)
+    return module, on(device, module.initialize_params(scale=3).numpy(), np.float16)
+
+
+def test_queries(joined):
+    module, _ = joined
+    assert (module.n_input_dims, module.n_output_dims, module.output_precision) == (2, 16, "float16")
+    assert module.layer_sizes == [(32, 16), (32, 32), (16, 32)]
+    assert module.level_sizes == [level[2] for level in oracle_encodings.grid_levels(SMALL_GRID, 2)]
+    assert module.level_offsets == [0, *np.cumsum(module.level_sizes)[:-1]]
+    assert module.jit_fusion is False
+    assert_close(module.initialize_params(scale=3), 3 * module.initialize_params().numpy(), 1e-6)
+    assert [fields.default_loss_scale(p) for p in (fields.preferred_precision(), "float32")] == [128, 1]
+
+
+@every_case
+def test_hyperparams_rebuild_the_model(rng, n_dims, encoding):
+    module = fields.create_encoding(n_dims, encoding, "float32")
+    twin = fields.create_encoding(n_dims, module.hyperparams, "float32")
+    x, params = rng.random((9, n_dims), np.float32), module.initialize_params()
+    np.testing.assert_array_equal(twin.inference(x, params), module.inference(x, params))
+
+
+def test_contexts_may_be_many_and_used_many_times(joined, device, rng):
+    module, params = joined
+    module.deterministic = True
+    batches = [on(device, rng.random((4, 25, 2))) for _ in range(2)]
+    g = on(device, rng.normal(size=(4, 25, 16)), np.float16)
+    contexts = [module.forward(x, params)[0] for x in batches]
+    pv.free_temporary_memory()
+
+    first, other, again = (module.backward(contexts[i], batches[i], params, g) for i in (0, 1, 0))
+
+    for ours, theirs in zip(first, again, strict=True):
+        np.testing.assert_array_equal(ours.numpy(), theirs.numpy())
+    assert not np.array_equal(first[0].numpy(), other[0].numpy())
+    assert module.backward(contexts[0], batches[0], params, g, of_params=False)[0] is None
+
+
+def test_a_context_belongs_to_its_module_batch_and_params(joined, device, rng):
+    module, params = joined
+    x, g = on(device, rng.random((5, 2))), on(device, np.ones((5, 16)))
+    context, _ = module.forward(x, params)
+    twin = fields.create_network_with_input_encoding(2, 3, SMALL_GRID, SMALL_MLP)
+    for call, message in [
+        (lambda: twin.backward(context, x, params, g), "another module"),
+        (lambda: module.backward(context, x.copy(), params, g), "another batch"),
+        (lambda: module.backward_backward_input(context, x, params.copy(), g, x), "other params"),
+        (lambda: module.backward(None, x, params, g), "expected a Context"),
+        (lambda: module.backward(context, x, params, x), r"output_gradient has shape \(5, 2\)"),
+        (lambda: module.inference(x, module.initialize_params()), "params is float32; expected float16"),
+        (fields.Context, "comes from Module.forward"),
+    ]:
+        with pytest.raises(pv.PixvoxError, match=message):
+            call()
+
+
+def test_misaligned_parameters_and_half_inputs_work(device):
+    module = fields.create_network(5, 2, SMALL_MLP, "bfloat16")
+    padded = torch.randn(module.n_params + 1, device=device).bfloat16()
+    x = torch.rand(33, 5, device=device).half()
+
+    y = module.inference(x, padded[1:])
+
+    assert y.dtype == torch.bfloat16
+    assert torch.equal(y, module.inference(x.float(), padded[1:].clone()))
+
+
+def test_layers_can_be_inspected(device, rng):
+    field, params = lively_field(device, rng, 2, 3, SMALL_GRID, MLP(n_neurons=16, n_hidden_layers=1, activation="Tanh"))
+    x = rng.random((50, 2), np.float32)
+    encoded = oracle_encodings.encode(SMALL_GRID, oracle.leaf(x), oracle.leaf(params[512:]), 16).detach().numpy()
+    hidden = np.tanh(encoded @ params[:256].reshape(16, 16).T)
+
+    for layer, want in enumerate([encoded, hidden, field(on(device, x))]):
+        assert_close(field.activations(on(device, x), layer), want, network_tolerance(device))
+    colours = field.visualize_activation(on(device, x), 1, 99, rgba=True)
+    assert_close(colours[:, 1] - colours[:, 0], hidden[:, 15], network_tolerance(device))
+    with pytest.raises(ValueError, match="layer is 3; expected 0 to 2"):
+        field.activations(on(device, x), 3)
+
+
+def test_a_saved_field_keeps_its_precision_biases_and_rule(device, rng, tmp_path):
+    grid = fields.TiledGrid(n_levels=3, base_resolution=3, index_rule="Legacy")
+    field, _ = lively_field(device, rng, 3, 2, grid, MLP(n_neurons=9, bias=True), precision="bfloat16")
+    x = on(device, rng.random((7, 3)))
+
+    field.save(tmp_path / "model")
+
+    loaded = Field.load(tmp_path / "model", device=device)
+    assert (loaded.precision, loaded.encoding, loaded.network) == ("bfloat16", grid, field.network)
+    np.testing.assert_array_equal(loaded(x).numpy(), field(x).numpy())
+
+
+def test_new_initial_parameters_continue_the_generator(device):
+    field = small_field(device)
+    first_seed, count = field._generator_seed, field.n_params
+
+    field.initialize_params()
+
+    u = (oracle_encodings.pcg_output(count, first_seed) >> 9) / 2**23
+    assert field.get_params().numpy()[0] == pytest.approx((2 * u - 1) * (6 / 48) ** 0.5, abs=1e-6)
+
+
+@pytest.mark.huge
+def test_more_than_two_billion_parameters_train(cuda, rng):
+    grid = fields.HashGrid(n_levels=5, n_features_per_level=8, log2_hashmap_size=26, base_resolution=512)
+    field = Field(3, 1, encoding=grid, network=SMALL_MLP, device=cuda)
+    trainer = fields.Trainer(field, loss=fields.L2(), optimizer=fields.SGD(learning_rate=1e4, l2_reg=0))
+    x, finest = on(cuda, rng.random((1000, 3))), slice(32, 40)
+    before = field.activations(x, 0).numpy()[:, finest]
+
+    trainer.step(x, np.ones((1000, 1), np.float32))
+
+    assert field.n_params - 8 * 2**26 > 2**31
+    assert np.abs(field.activations(x, 0).numpy()[:, finest] - before).mean() > 100 * np.abs(before).mean()

@@ -1,0 +1,90 @@
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import oracle
+import pixvox.jax
+from pixvox.fields import MLP, create_encoding
+from support import SMALL_GRID, assert_close, lively_field, network_tolerance
+
+SMOOTH = MLP(n_neurons=32, n_hidden_layers=2, activation="Tanh")
+
+
+@pytest.fixture
+def case(device, rng):
+    native, params = lively_field("cpu", rng, 3, 2, SMALL_GRID, SMOOTH)
+    with jax.default_device(jax.devices(device.partition(":")[0])[0]):
+        yield SimpleNamespace(
+            field=pixvox.jax.Field(3, 2, encoding=SMALL_GRID, network=SMOOTH),
+            oracle=lambda x, p: oracle.predict(native, x, p)[0],
+            params=params,
+            x=rng.random((60, 3), np.float32),
+            g=rng.normal(size=(60, 2)).astype(np.float32),
+            tolerance=network_tolerance(device),
+        )
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("per_sample", [False, True])
+def test_values_and_gradients(case, wrap, per_sample):
+    field = jax.vmap(case.field, (None, 0)) if per_sample else case.field
+
+    y = wrap(field)(case.params, case.x)
+    gradients = wrap(jax.grad(lambda p, x: (field(p, x) * case.g).sum(), (0, 1)))(case.params, case.x)
+
+    for ours, theirs in zip((y, *gradients), oracle.differentiate(case.oracle, case.x, case.params, case.g), strict=True):
+        assert_close(ours, theirs, case.tolerance)
+
+
+def test_gradients_of_per_sample_input_gradients(case):
+    def loss(g, params, x):
+        normals = jax.vmap(jax.grad(lambda x, g: case.field(params, x) @ g))(x, g)
+        return (normals * case.x).sum()
+
+    differentiated = jax.jit(jax.grad(loss, (0, 1, 2)))
+
+    want = oracle.differentiate_twice(case.oracle, case.x, case.params, case.g, case.x)
+    for ours, theirs in zip(differentiated(case.g, case.params, case.x), want, strict=True):
+        assert_close(ours, theirs, case.tolerance)
+    assert "while" not in differentiated.lower(case.g, case.params, case.x).as_text()
+
+
+def test_forward_mode_and_hessians(case):
+    def first_output(x):
+        return case.field(case.params, x)[0]
+
+    slopes, hessians = (jax.vmap(d(first_output))(case.x) for d in (jax.jacfwd, jax.hessian))
+
+    g = np.tile(np.float32([1, 0]), (60, 1))
+    assert_close(slopes, oracle.differentiate(case.oracle, case.x, case.params, g)[2], case.tolerance)
+    want = oracle.differentiate_twice(case.oracle, case.x, case.params, g, case.x)[2]
+    assert_close(np.einsum("nij,nj->ni", hessians, case.x), want, case.tolerance)
+
+
+def test_vmap_over_parameters_and_per_sample_parameter_gradients(case):
+    both = jnp.stack([case.params, -case.params], axis=1)
+    mapped = jax.vmap(case.field, (1, None))(both, case.x)
+    each = jax.vmap(jax.grad(lambda p, x: case.field(p, x).sum()), (None, 0))(case.params, case.x[:3])
+
+    np.testing.assert_array_equal(mapped[1], case.field(-case.params, case.x))
+    assert_close(each[2], jax.grad(lambda p: case.field(p, case.x[2]).sum())(case.params), 1e-6)
+
+
+def test_an_encoding_alone_and_an_empty_batch():
+    field = pixvox.jax.Field(2, encoding=SMALL_GRID)
+    np.testing.assert_array_equal(field.init(5), create_encoding(2, SMALL_GRID).initialize_params(5))
+    assert field(field.init(), np.zeros((0, 2))).shape == (0, 12)
+
+
+def test_mistakes_are_named(case):
+    with pytest.raises(ValueError, match=r"inputs has shape \(60, 2\)"):
+        case.field(case.params, case.g)
+    with pytest.raises(ValueError, match="params has shape"):
+        case.field(case.params[1:], case.x)
+    with pytest.raises(ValueError, match="forward mode"):
+        jax.jvp(lambda p: case.field(p, case.x), (case.params,), (case.params,))
+    with pytest.raises(ValueError, match="gradient of the parameters"):
+        jax.grad(lambda p: jax.grad(lambda p: case.field(p, case.x).sum())(p).sum())(case.params)
