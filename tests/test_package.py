@@ -30,7 +30,7 @@ def test_import_loads_no_framework_and_no_codec():
     result = run_python("import sys, pixvox; print(*sys.modules)")
     loaded = set(result.stdout.split())
     assert "pixvox._core" in loaded
-    assert not loaded & {"torch", "jax", "cupy", "PIL", "tqdm", "safetensors"}
+    assert not loaded & {"torch", "jax", "cupy", "PIL", "tqdm", "safetensors", "msgpack", "trimesh"}
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_errors_are_also_built_in_ones(error, builtin):
     assert issubclass(error, pv.PixvoxError)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/fields.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/fields.md", "docs/training.md", "docs/checkpoints.md", "docs/frameworks.md"])
 def test_the_manuals_examples_run(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     result = run_python("\n".join(blocks), cwd=tmp_path)

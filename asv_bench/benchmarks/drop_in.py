@@ -1,6 +1,6 @@
 """The three fields of a nerfacto step, as unchanged code calls them through `tinycudann`.
 
-Encodings and networks are separate modules, and positions need gradients, as with camera refinement.
+Encodings and networks are separate modules, and positions need gradients, as when cameras learn.
 """
 
 import statistics
@@ -18,7 +18,9 @@ def _network(tcnn, inputs: int, outputs: int, width: int, depth: int, last: str 
 def _density(tcnn, levels: int, log2_size: int, finest: int, width: int, outputs: int):
     growth = (finest / 16) ** (1 / (levels - 1))
     grid = {"n_levels": levels, "log2_hashmap_size": log2_size, "per_level_scale": growth}
-    return tcnn.Encoding(3, {"otype": "HashGrid"} | grid), _network(tcnn, 2 * levels, outputs, width, 1)
+    return tcnn.Encoding(3, {"otype": "HashGrid"} | grid), _network(
+        tcnn, 2 * levels, outputs, width, 1
+    )
 
 
 class Nerfacto:
@@ -47,7 +49,10 @@ class Nerfacto:
         points = [along_rays(n) for n in SAMPLES]
         directions = torch.rand_like(points[2])
         appearance = torch.randn(len(directions), 32, device="cuda", dtype=torch.half)
-        upstream = [torch.randn(len(x), n, device="cuda").half() / 256 for x, n in zip(points, (1, 1, 3), strict=True)]
+        upstream = [
+            torch.randn(len(x), n, device="cuda").half() / 256
+            for x, n in zip(points, (1, 1, 3), strict=True)
+        ]
         leaves = [*points, *torch.nn.ModuleList([*fields, colour]).parameters()]
 
         seconds = []

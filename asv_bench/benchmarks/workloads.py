@@ -68,5 +68,8 @@ def eikonal_training(device: str) -> "tuple[Trainer, itertools.cycle[tuple[pv.Ar
     field = Field(3, 1, encoding=VOLUME_GRID, network=network, device=device)
     points = np.random.default_rng(0).random((N_BATCHES, 1 << 18, 3), np.float32)
     distances = np.linalg.norm(points - 0.5, axis=2, keepdims=True) - np.float32(0.3)
-    batches = [(pv.asarray(x, device), pv.asarray(d, device)) for x, d in zip(points, distances, strict=True)]
+    batches = [
+        (pv.asarray(x, device), pv.asarray(d, device))
+        for x, d in zip(points, distances, strict=True)
+    ]
     return Trainer(field, loss=L1(), optimizer=ADAM, eikonal_weight=0.1), itertools.cycle(batches)

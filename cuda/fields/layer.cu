@@ -101,10 +101,10 @@ __device__ void finish(const Linear& op, const Slab& slab, int strip, FloatStrip
 template <class T>
 __global__ void __launch_bounds__(gpu::default_block_size, 2)
     multiply(const __grid_constant__ Linear op) {
-  const int64_t warp = gpu::first_index() / gpu::warp_size;
+  const unsigned warp = gpu::first_index() / gpu::warp_size;
   const int groups = n_groups(op), depth = input_strips(op), first_strip = warp % groups * group;
   if (warp / groups >= op.in.n_slabs()) return;
-  const Slab slab(warp / groups, op.in.rows);
+  const Slab slab(warp / groups);
   FloatStrip sums[group] = {};
 #pragma unroll(sizeof(T) == 2 ? 4 : 1)
   for (int k = 0; k < depth; ++k) {

@@ -92,81 +92,81 @@ class Panel {
             gpu::lane() % Patch<T>::words * 32;
   }
 
-  __device__ void load(int64_t row) {
+  __device__ void load(int64_t slab, int half) {
+    const T* first = own_ + slab * slab_stride_ + half * 2 * tile_size;
 #pragma unroll
     for (int i = 0; i < side<T>; ++i)
-      patches[i].load(own_ + lesser(i, last_tile_) * tile_stride_ + offset(row));
+      patches[half][i].load(first + lesser(i, last_tile_) * tile_stride_);
   }
-  __device__ void prefetch(int64_t row) const { gpu::prefetch_to_l2(line_ + offset(row)); }
+  __device__ void prefetch(int64_t slab) const { gpu::prefetch_to_l2(line_ + slab * slab_stride_); }
 
-  Patch<T> patches[side<T>];
+  Patch<T> patches[2][side<T>];  // of each half of a slab
 
  private:
-  __device__ int64_t offset(int64_t row) const {
-    return (row >> 5) * slab_stride_ + (row & 31) * 2;
-  }
-
   const T *own_, *line_;
   int64_t tile_stride_;
   int slab_stride_, last_tile_;
 };
 
 template <class T>
-__global__ void __launch_bounds__(gpu::default_block_size, sizeof(T) == 2 ? 1 : 2)
+__global__ void __launch_bounds__(gpu::default_block_size, 1)
     sum_runs(const __grid_constant__ Squares squares) {
   constexpr int S = side<T>;
   const int job = blockIdx.x * warps_per_block + gpu::warp_in_block(), run = job / squares.count;
   if (run >= squares.runs) return;
   const Squares::Square square = squares[job % squares.count];
   const WeightProduct& product = squares.products[square.product];
-  const int64_t begin = run * squares.slabs_per_run * Features::slab_rows;
-  const int64_t end =
-      lesser(product.delta.rows, begin + squares.slabs_per_run * Features::slab_rows);
+  const int64_t begin = run * squares.slabs_per_run;
+  const int64_t end = lesser(product.delta.n_slabs(), begin + squares.slabs_per_run);
+  const auto scale_of = [&](int64_t slab) {
+    return product.delta.scale(slab * Features::slab_rows);
+  };
   Panel<T> deltas(product.delta, square.first_row), inputs(product.input, square.first_column);
-  deltas.load(begin);
-  inputs.load(begin);
+#pragma unroll
+  for (int half = 0; half < 2; ++half) deltas.load(begin, half), inputs.load(begin, half);
 
   // All slabs are brought to the scale of the run's largest.
   float scale = 0;
-  for (int64_t row = begin + gpu::lane() * Features::slab_rows; row < end;
-       row += gpu::warp_size * Features::slab_rows)
-    scale = fmaxf(scale, product.delta.scale(row));
+  for (int64_t slab = begin + gpu::lane(); slab < end; slab += gpu::warp_size)
+    scale = fmaxf(scale, scale_of(slab));
   scale = gpu::warp_max_magnitude(scale);
   const float per_scale = 1 / scale;
 
   FloatTile sums[S][S] = {};
-  float slab_scale = product.delta.scale(begin);
-  for (int64_t row = begin; row < end; row += tile_size) {
-    if (row + tile_size > end) {
+  float slab_scale = scale_of(begin);
+  for (int64_t slab = begin; slab < end; ++slab) {
+    const int64_t next = lesser(slab + 1, end - 1),
+                  rows = product.delta.rows - slab * Features::slab_rows;
+    [[maybe_unused]] const __half2 ratio = __float2half2_rn(slab_scale * per_scale);
+    slab_scale = scale_of(next);
+    if (slab + prefetched_slabs < end)
+      deltas.prefetch(slab + prefetched_slabs), inputs.prefetch(slab + prefetched_slabs);
+    if (rows < Features::slab_rows) {
 #pragma unroll
-      for (int i = 0; i < S; ++i) {
-        deltas.patches[i].keep_rows(end - row - gpu::lane() % 4 * 4);
-        inputs.patches[i].keep_rows(end - row - gpu::lane() % 4 * 4);
+      for (int i = 0; i < 2 * S; ++i) {
+        const int own_rows = rows - i / S * tile_size - gpu::lane() % 4 * 4;
+        deltas.patches[i / S][i % S].keep_rows(own_rows);
+        inputs.patches[i / S][i % S].keep_rows(own_rows);
       }
     }
-    TypedTile<T> left[S], right[S];
 #pragma unroll
-    for (int i = 0; i < S; ++i)
-      left[i] = deltas.patches[i].tile(), right[i] = inputs.patches[i].tile();
-    if constexpr (std::is_same_v<T, __half>) {
-      const __half2 ratio = __float2half2_rn(slab_scale * per_scale);
+    for (int half = 0; half < 2; ++half) {
+      TypedTile<T> left[S], right[S];
 #pragma unroll
-      for (int i = 0; i < 4 * S; ++i) {
-        uint32_t& pair = left[i / 4].parts[0].quadrants[i % 4];
-        pair = gpu::bits_of(gpu::pair_of(pair) * ratio);
+      for (int i = 0; i < S; ++i)
+        left[i] = deltas.patches[half][i].tile(), right[i] = inputs.patches[half][i].tile();
+      deltas.load(next, half), inputs.load(next, half);
+      if constexpr (std::is_same_v<T, __half>) {
+#pragma unroll
+        for (int i = 0; i < 4 * S; ++i) {
+          uint32_t& pair = left[i / 4].parts[0].quadrants[i % 4];
+          pair = gpu::bits_of(gpu::pair_of(pair) * ratio);
+        }
       }
-    }
-    if (row + tile_size < end) {
-      deltas.load(row + tile_size);
-      inputs.load(row + tile_size);
-      slab_scale = product.delta.scale(row + tile_size);
-    }
-    const int64_t ahead = row + prefetched_slabs * Features::slab_rows;
-    if (row % Features::slab_rows == 0 && ahead < end)
-      deltas.prefetch(ahead), inputs.prefetch(ahead);
 #pragma unroll
-    for (int i = 0; i < S * S; ++i)
-      gpu::multiply_add(sums[i / S][i % S], left[i / S], right[i % S]);
+      for (int i = 0; i < S * S; ++i)
+        gpu::multiply_add(sums[i / S][i % S], left[i / S], right[i % S]);
+    }
   }
 
   float* out = squares.partial_sums + int64_t{job} * S * S * tile_elements + gpu::lane();
@@ -215,8 +215,7 @@ void for_each_launch(const WeightGradient& op, Gpu gpu, Visit&& visit) {
         squares.ends[i] = squares.count +=
             divide_up(product.rows, squares.length) * divide_up(product.columns, squares.length);
       }
-      const int resident =
-          gpu.properties.multiprocessors * warps_per_block * (sizeof(T) == 2 ? 1 : 2);
+      const int resident = gpu.properties.multiprocessors * warps_per_block;
       const int64_t most_runs =
           std::clamp<int64_t>(resident / squares.count, 1, divide_up(batch.n_slabs(), 4));
       squares.slabs_per_run = divide_up(batch.n_slabs(), most_runs);

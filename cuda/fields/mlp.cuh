@@ -13,9 +13,15 @@ template <int Strips, bool Relu, bool OnChip>
 struct AnyModel {
   static constexpr bool is_fixed = false, relu = Relu, encodes = false, warpgroups = false;
   static constexpr bool weights_on_chip = OnChip, stash_on_chip = OnChip;
+  static constexpr bool streams = false;
   static constexpr int strips = Strips, kept_tiles = 0;
 
-  __device__ static const MlpShape& shape(const MlpPass& op) { return op.shape; }
+  __device__ static MlpShape shape(const MlpPass& op) {
+    MlpShape known = op.shape;
+    known.n_neurons = Strips * tile_size;
+    if (Relu) known.activation = Activation::relu;
+    return known;
+  }
   __device__ static const MlpPlan& plan(const MlpPass& op) { return op.kernel.plan; }
   __device__ static LossType loss(const Objective& objective) { return objective.type; }
 };
@@ -27,6 +33,7 @@ struct FixedModel {
   static constexpr bool is_fixed = true, relu = Shape.activation == Activation::relu;
   static constexpr bool encodes = Plan.encodes, warpgroups = Plan.warpgroups;
   static constexpr bool weights_on_chip = Plan.weights_on_chip, stash_on_chip = Plan.stash_on_chip;
+  static constexpr bool streams = warpgroups && !weights_on_chip;
   static constexpr bool trains_encoding = TrainsEncoding, wants_input_gradient = WantsInputGradient;
   static constexpr int strips = Shape.n_neurons / tile_size,
                        input_strips = Shape.n_inputs / tile_size;
@@ -198,8 +205,14 @@ class Layers {
   template <bool Backwards, int Group, int Depth>
   __device__ void multiply(FloatStrip (&sums)[Group], int first, const HalfStrip (&in)[Depth],
                            int matrix) const {
-    const auto weights = weights_.matrix(shape_, matrix);
     if constexpr (Model::warpgroups && Group == 4) {
+      gpu::SharedMatrix weights;
+      if constexpr (Model::streams) {
+        weights = weights_.template take<Backwards>(shape_, matrix, first);
+        first = 0;
+      } else {
+        weights = weights_.matrix(shape_, matrix);
+      }
       gpu::warpgroup::begin();
 #pragma unroll
       for (int i = 0; i < 2 * Depth; ++i) {
@@ -214,6 +227,7 @@ class Layers {
 #pragma unroll
       for (int i = 0; i < 8; ++i) gpu::warpgroup::collect(sums[i / 2].tiles[i % 2]);
     } else {
+      const auto weights = weights_.matrix(shape_, matrix);
 #pragma unroll
       for (int i = 0; i < Group; ++i) {
 #pragma unroll
@@ -251,7 +265,7 @@ class Layers {
   }
 
   __device__ static constexpr bool holds_input() {
-    if constexpr (Model::warpgroups) return Model::input_strips <= 8;
+    if constexpr (Model::warpgroups && !Model::streams) return Model::input_strips <= 8;
     return false;
   }
 
@@ -309,11 +323,13 @@ __device__ Layers<Model, Weights, Stash> layers_of(const MlpShape& shape, const 
 // Every thread of the block calls this, and a barrier follows. `staged` serves if they do not fit.
 template <class Model>
 __device__ auto place_weights(const MlpPass& op, const MlpShape& shape, char* shared,
-                              const void* staged) {
+                              const void* staged, bool trains) {
   if constexpr (Model::weights_on_chip) {
     const SharedWeights weights(shape, op.weights.data, shared + reduction_bytes);
     if constexpr (Model::warpgroups) gpu::warpgroup::publish_stores();
     return weights;
+  } else if constexpr (Model::streams) {
+    return StreamedWeights(shape, op.weights.data, staged, shared + reduction_bytes, trains);
   } else {
     return StagedWeights{static_cast<const uint4*>(staged)};
   }

@@ -100,6 +100,8 @@ template <class Model>
 __device__ __forceinline__ void backpropagate(const MlpBackward& op, const BackwardLaunch& launch) {
   extern __shared__ __align__(128) char shared[];
   constexpr bool on_chip = Model::stash_on_chip;
+  // Where there are registers to spare for the next input.
+  constexpr bool fetches_early = Model::strips <= 4 && Model::kept_tiles <= 10;
   const MlpShape& shape = Model::shape(op);
   const MlpPlan& plan = Model::plan(op);
   const Slots slots(shape, plan, true);
@@ -119,7 +121,7 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
   const int64_t rows = op.inputs.rows, stride = gridDim.x * plan.warps;
   int64_t index = launch.first_slab + blockIdx.x * plan.warps + warp;
   auto input = first_input<Model>(op, shape, index);
-  const auto weights = place_weights<Model>(op, shape, shared, launch.staged_weights);
+  const auto weights = place_weights<Model>(op, shape, shared, launch.staged_weights, true);
   const int teams = plan.warps / team.size;
   float4* const team_sums = plan.sums == Place::global
                                 ? launch.team_sums + int64_t{blockIdx.x} * teams * n_sums
@@ -161,6 +163,7 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
       for (int column = 0; column < shape.n_outputs; ++column) own_output(column) = 0;
     }
     __syncwarp();
+    if (fetches_early) input.fetch(index + stride);
     const int exponent = gradient_exponent(team.largest(largest, reduction));
     const float scale = power_of_two(-exponent);
     if (gpu::lane() == 0 && index < launch.end_slab) {
@@ -204,7 +207,7 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
       for (int matrix = depth - 1; matrix > 0; --matrix) go_back_through(matrix);
     }
     keep_delta(0, delta);
-    input.fetch(index + stride);
+    if (!fetches_early) input.fetch(index + stride);
     if (!Model::encodes && op.input_gradient) {
 #pragma unroll 2
       for (int strip = 0; strip < slots.inputs; ++strip)
@@ -222,6 +225,7 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
     }
   }
 
+  if constexpr (Model::streams) weights.wait();
   __syncthreads();
   if constexpr (on_chip) {
     sums.finish();

@@ -38,7 +38,7 @@ int64_t scratch_bytes(const MlpForward& op, Gpu) { return staged_weight_bytes(op
 void run(const MlpForward& op, Gpu gpu) {
   const MlpPlan& plan = op.kernel.plan;
   const gpu::LaunchShape shape =
-      launch_shape(plan, divide_up(op.inputs.n_slabs(), lesser(plan.warps, 4)), gpu);
+      launch_shape(plan, divide_up(op.inputs.n_slabs(), plan.together()), gpu);
   stage_weights(op, op.scratch, gpu);
   if (op.kernel.compiled) return gpu::launch_kernel(op.kernel.compiled, shape, gpu, op);
   with_built_in_model(op, [&](auto strips, auto on_chip) {

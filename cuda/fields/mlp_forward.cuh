@@ -19,15 +19,14 @@ __device__ inline void write_outputs(const OutputColumns& outputs, const MlpShap
   }
 }
 
-// Blocks stay resident with the weights, and each four warps work through slabs on their own.
+// Blocks stay resident with the weights, and their warps work through slabs on their own.
 // Floor: 2 operations a weight and sample on tensor cores, and one read of the features.
 template <class Model>
 __device__ __forceinline__ void infer(const MlpForward& op) {
   extern __shared__ __align__(128) char shared[];
   const MlpShape& shape = Model::shape(op);
   const MlpPlan& plan = Model::plan(op);
-  const int warp = gpu::warp_in_block(), together = lesser(plan.warps, 4),
-            member = warp & (together - 1);
+  const int warp = gpu::warp_in_block(), together = plan.together(), member = warp & (together - 1);
   char* const own = shared + plan.strips_offset + warp * plan.output_bytes_per_warp;
   constexpr int quadrant = gpu::SharedMatrix::quadrant_bytes;
   const SharedStrips strips{static_cast<uint32_t>(__cvta_generic_to_shared(own)), quadrant,
@@ -37,7 +36,7 @@ __device__ __forceinline__ void infer(const MlpForward& op) {
   const int64_t rows = op.inputs.rows, stride = gridDim.x * plan.warps;
   int64_t index = (warp - member) * gridDim.x + blockIdx.x * together + member;
   auto input = first_input<Model>(op, shape, index);
-  const auto weights = place_weights<Model>(op, shape, shared, op.scratch);
+  const auto weights = place_weights<Model>(op, shape, shared, op.scratch, false);
   __syncthreads();
 
   const auto layers = layers_of<Model>(shape, Slots(shape, plan, false), weights, strips);
@@ -58,6 +57,7 @@ __device__ __forceinline__ void infer(const MlpForward& op) {
     }
     __syncwarp();
   }
+  if constexpr (Model::streams) weights.wait();
 }
 
 }  // namespace pixvox::fields

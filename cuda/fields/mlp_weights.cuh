@@ -1,7 +1,8 @@
 // Where the fused network reads its weights. Each kind's `matrix` can `load` a right operand.
 #pragma once
 
-#include "pixvox/fields/mlp_shape.h"
+#include "../core/wgmma.cuh"
+#include "pixvox/fields/mlp_plan.h"
 #include "slab.cuh"
 
 namespace pixvox::fields {
@@ -72,6 +73,60 @@ struct StagedWeights {
     return {tiles + shape.offset(index) / 8, shape.columns(index) / tile_size,
             shape.n_matrix_params() / tile_elements};
   }
+};
+
+// For wgmma on a wide network: the hidden matrices pass through shared memory a chunk at a time, in
+// the order of their use. The whole block takes each chunk together.
+class StreamedWeights : public StagedWeights {
+ public:
+  __device__ StreamedWeights(const MlpShape& shape, const void* params, const void* staged,
+                             void* shared, bool trains)
+      : StagedWeights{static_cast<const uint4*>(staged)},
+        params_(static_cast<const uint4*>(params)),
+        base_(__cvta_generic_to_shared(shared)),
+        trains_(trains) {
+    request(shape, 0);
+  }
+
+  // The rows of a matrix that make four strips from `first` on, or its columns if `Backwards`.
+  template <bool Backwards>
+  __device__ gpu::SharedMatrix take(const MlpShape& shape, int matrix, int first) const {
+    const int matrices = shape.n_hidden_layers - 1;
+    const int chunk = (Backwards ? 2 * matrices - matrix : matrix - 1) * per_matrix + first / 4;
+    wait();
+    gpu::warpgroup::publish_stores();
+    __syncthreads();
+    request(shape, chunk + 1 == (trains_ ? 2 : 1) * matrices * per_matrix ? 0 : chunk + 1);
+    constexpr int step = gpu::SharedMatrix::quadrant_bytes;
+    return {place(chunk), (Backwards ? 8 : lines_per_row) * step, step};
+  }
+
+  __device__ static void wait() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+ private:
+  static constexpr int per_matrix = 4, lines_per_row = 32;
+
+  __device__ uint32_t place(int chunk) const { return base_ + (chunk & 1) * weight_chunk_bytes; }
+
+  __device__ void request(const MlpShape& shape, unsigned chunk) const {
+    const int matrices = shape.n_hidden_layers - 1, turn = chunk / per_matrix,
+              part = chunk % per_matrix;
+    const bool backwards = turn >= matrices;
+    const int across_bits = backwards ? 3 : 5;
+    const uint4* source = params_ + shape.offset(backwards ? 2 * matrices - turn : turn + 1) / 8 +
+                          part * (backwards ? 8 : 64 * lines_per_row);
+#pragma unroll 2
+    for (unsigned line = threadIdx.x; line < weight_chunk_bytes / 16; line += blockDim.x) {
+      const unsigned quadrant = line / 8, row = (quadrant >> across_bits) * 8 + line % 8;
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(place(chunk) + 16 * line),
+                   "l"(source + row * lines_per_row + (quadrant & ((1 << across_bits) - 1)))
+                   : "memory");
+    }
+  }
+
+  const uint4* params_;
+  uint32_t base_;
+  bool trains_;
 };
 
 // The parameters as they are.

@@ -39,6 +39,9 @@ class Slab {
       : index_(index),
         rows_(lesser<int64_t>(all_rows - index * Features::slab_rows - gpu::lane() / 4 * 4, 4)) {}
 
+  // With any rows beyond the batch too, which spares the test.
+  __device__ explicit Slab(int64_t index) : index_(index), rows_(4) {}
+
   // Rows beyond the batch read as zero.
   __device__ HalfStrip load(const Features& features, int strip) const {
     uint4 low = {}, high = {};

@@ -9,7 +9,8 @@ constexpr int reserved_bytes = 1024;
 constexpr int most_matrix_registers = 200;
 
 int weight_bytes(const MlpShape& shape, const MlpPlan& plan) {
-  return plan.weights_on_chip ? shape.n_matrix_params() * sizeof(__half) : 0;
+  if (plan.weights_on_chip) return shape.n_matrix_params() * sizeof(__half);
+  return plan.warpgroups ? 2 * weight_chunk_bytes : 0;
 }
 
 void lay_out_forward(const MlpShape& shape, MlpPlan& plan) {
@@ -68,13 +69,14 @@ MlpPlan plan_mlp(const MlpShape& shape, const KernelVariant& variant, const Plan
         variant.trains && target.is_small_batch ? greater(fewest_warps, 4) : most_mlp_warps;
     for (int warps = most_warps; warps >= fewest_warps; warps /= 2) {
       const bool has_warpgroups = target.is_compiled && target.compute_capability == 90;
+      const bool can_stream = is_wide(strips) && shape.n_hidden_layers > 1 && warps >= 4;
       MlpPlan plan{
           .warps = warps,
           .resident = (variant.trains ? stash_on_chip && strips <= 2 : strips <= 4) ? 2 : 1,
           .encodes = variant.encodes,
           .weights_on_chip = weights_on_chip,
           .stash_on_chip = stash_on_chip,
-          .warpgroups = has_warpgroups && weights_on_chip && strips >= 4};
+          .warpgroups = has_warpgroups && (weights_on_chip ? strips >= 4 : can_stream)};
       variant.trains ? lay_out_backward(shape, target, plan) : lay_out_forward(shape, plan);
       if (2 * plan.shared_bytes + reserved_bytes > target.shared_memory) plan.resident = 1;
       if (plan.shared_bytes <= target.shared_memory) return plan;

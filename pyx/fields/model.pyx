@@ -45,8 +45,6 @@ cdef class ModelCall:
 
     cdef cpp.Array rows(self, source, str name, int columns) except *:
         cdef cpp.Array rows
-        if source is None:
-            return rows
         cdef Array array = real_argument(source, name, (*self.leading, columns), self.stream.device)
         self.arguments.append(array)
         with nogil:
@@ -91,7 +89,9 @@ cdef class ModelCall:
             self.inputs.inputs = cpp.as_rows(self.x.native, self.stream)
             self.inputs.params = cpp.contiguous_on(self.params.native, self.stream)
             if <uintptr_t>self.inputs.params.view.data % 16:
-                self.inputs.params = cpp.copy_to(self.params.native, self.stream.device, self.stream)
+                self.inputs.params = cpp.copy_to(
+                    self.params.native, self.stream.device, self.stream
+                )
             if self.max_level is not None:
                 self.inputs.max_level = cpp.contiguous_on(self.max_level.native, self.stream)
             self.scope.reset(new cpp.ScratchCall(self.stream, allocator))
@@ -237,8 +237,6 @@ cdef class Model:
         cdef ModelCall call = ModelCall(self, inputs, params, max_level)
         cdef fields.Backward work
         cdef fields.Gradients out
-        if output_gradient is None:
-            raise wrong_type("output_gradient", None, "an array")
         work.loss_type = fields.LossType.external
         work.targets = call.rows(output_gradient, "output_gradient", self.n_output_dims)
         cdef Array kept
@@ -283,11 +281,10 @@ cdef class Model:
         cdef ModelCall call = ModelCall(self, inputs, params, max_level)
         cdef fields.SecondOrder work
         cdef fields.Gradients out
-        if output_gradient is None or direction is None:
-            raise wrong_type("output_gradient" if output_gradient is None else "direction", None, "an array")
         work.output_gradient = call.rows(output_gradient, "output_gradient", self.n_output_dims)
         work.direction = call.rows(direction, "direction", self.n_input_dims)
-        work.extra_gradient = call.rows(extra_gradient, "extra_gradient", self.n_output_dims)
+        if extra_gradient is not None:
+            work.extra_gradient = call.rows(extra_gradient, "extra_gradient", self.n_output_dims)
         slopes = call.place(
             of_output_gradient, "out", (*call.leading, self.n_output_dims),
             dtype_names[<int>work.output_gradient.view.dtype], &work.output_slopes,

@@ -144,7 +144,7 @@ cdef class Module:
     def backward(
         self, context, inputs, params, output_gradient, *, bint of_params=True, bint of_inputs=True
     ):
-        """Return the gradients of the parameters, in float32, and of the inputs; None if unasked."""
+        """Return the gradients of the parameters, in float32, and the inputs; None if unasked."""
         cdef Context kept = self.checked(context, inputs, params)
         return self._model.backward(
             inputs, params, output_gradient, of_params, of_inputs, kept.max_level, kept.features,

@@ -41,7 +41,8 @@ def adam_step(
     cdef Array w = float_argument(weights, "the parameter", ("n",)), array
     cdef cpp.Device device = w.native.device()
     cdef Array g = input_argument(gradient, "its gradient", w.shape, device)
-    state = [import_array(a, "its state") for a in (clock, first_moments, second_moments, step_counts)]
+    given = clock, first_moments, second_moments, step_counts
+    state = [import_array(source, "its state") for source in given]
     for array, size in zip(state, (32, w.nbytes, w.nbytes, w.nbytes)):
         require_device(array, "its state", device)
         require_writable(array, "its state")

@@ -20,7 +20,10 @@ def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize(("name", "kind"), [("box.obj", "obj"), ("box.PLY", "ply"), ("box.stl", "stl"), ("box.stl", "stl_ascii")])
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("box.obj", "obj"), ("box.PLY", "ply"), ("box.stl", "stl"), ("box.stl", "stl_ascii")],
+)
 def test_every_format_gives_the_same_distances(name, kind):
     trimesh.creation.box([10, 5, 5]).apply_translation([100, 0, 0]).export(name, kind)
 
@@ -42,7 +45,9 @@ def test_every_format_gives_the_same_distances(name, kind):
 )
 def test_files_as_people_save_them(content):
     Path("shape.obj").write_bytes(content)
-    distances = read_mesh("shape.obj").signed_distances(np.float32([[0.15, 0.2, 0.2], [0, 0.2, 0.2]]))
+    distances = read_mesh("shape.obj").signed_distances(
+        np.float32([[0.15, 0.2, 0.2], [0, 0.2, 0.2]])
+    )
     np.testing.assert_allclose(distances, [-0.1, 0.05], atol=1e-6)
 
 
@@ -67,9 +72,30 @@ def test_a_bad_mesh_is_named(name, content):
 def test_fit_and_render_a_shape(device, capsys):
     trimesh.creation.icosphere(3).export("ball.ply")
 
-    assert main(["fit", "ball.ply", "--steps", "200", "--batch-size", "1024", "--device", device, "-o", "ball.safetensors"]) == 0
+    assert (
+        main(
+            [
+                "fit",
+                "ball.ply",
+                "--steps",
+                "200",
+                "--batch-size",
+                "1024",
+                "--device",
+                device,
+                "-o",
+                "ball.safetensors",
+            ]
+        )
+        == 0
+    )
     reported = re.match(r"IoU (\S+), 200 steps", capsys.readouterr().out)
-    assert main(["render", "ball.safetensors", "-o", "ball.png", "--size", "64x48", "--device", device]) == 0
+    assert (
+        main(
+            ["render", "ball.safetensors", "-o", "ball.png", "--size", "64x48", "--device", device]
+        )
+        == 0
+    )
 
     assert float(reported[1]) > 0.97
     assert Field.load("ball.safetensors").metadata["sdf"]["size"] == pytest.approx(2 / 0.9)

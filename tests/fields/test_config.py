@@ -180,10 +180,16 @@ def test_any_value_is_taken_or_refused_by_name(place, value):
 
 
 def test_a_child_is_a_merge_patch_over_its_parent(tmp_path):
-    (tmp_path / "base.json").write_text('{"network": {"n_neurons": 16, "activation": "Tanh", "n_hidden_layers": 1}}')
+    (tmp_path / "base.json").write_text(
+        '{"network": {"n_neurons": 16, "activation": "Tanh", "n_hidden_layers": 1}}'
+    )
     (tmp_path / "sub").mkdir()
-    (tmp_path / "sub" / "child.json").write_text('{"parent": "../base.json", "network": {"n_neurons": 32, "activation": null}}')
-    assert Config.load(tmp_path / "sub" / "child.json").network == MLP(n_neurons=32, n_hidden_layers=1)
+    (tmp_path / "sub" / "child.json").write_text(
+        '{"parent": "../base.json", "network": {"n_neurons": 32, "activation": null}}'
+    )
+    assert Config.load(tmp_path / "sub" / "child.json").network == MLP(
+        n_neurons=32, n_hidden_layers=1
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,15 @@ import pixvox as pv
 from pixvox import fields
 from pixvox.fields import Composite, Config, CustomEncoding, CustomLoss, Field, Part, Trainer
 from pixvox.fields._native import build_model
-from support import SMALL_GRID, SMALL_MLP, assert_close, lively_field, network_tolerance, on, smooth_batch
+from support import (
+    SMALL_GRID,
+    SMALL_MLP,
+    assert_close,
+    lively_field,
+    network_tolerance,
+    on,
+    smooth_batch,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -36,32 +44,56 @@ def test_a_custom_encoding_has_two_derivatives(device, rng):
     g, nothing = rng.normal(size=(200, 7)).astype(np.float32), np.zeros(0, np.float32)
     given = on(device, x), on(device, nothing)
 
-    got = model.forward(*given)[0], *model.backward(*given, on(device, g)), *model.second_order(*given, on(device, g), on(device, v))
+    got = (
+        model.forward(*given)[0],
+        *model.backward(*given, on(device, g)),
+        *model.second_order(*given, on(device, g), on(device, v)),
+    )
 
     def function(x, _):
         return torch.stack(everything(x.T, torch, sharpness=5), dim=1)
 
-    want = *oracle.differentiate(function, x, nothing, g), *oracle.differentiate_twice(function, x, nothing, g, v)
+    want = (
+        *oracle.differentiate(function, x, nothing, g),
+        *oracle.differentiate_twice(function, x, nothing, g, v),
+    )
     for ours, theirs in zip(got, want, strict=True):
         assert_close(ours, theirs, 2e-5)
 
 
 def test_a_custom_encoding_nests_fuses_and_saves_like_a_built_in_one(path, rng, tmp_path):
     device, compiles = path
-    fields.register_encoding("Waves", lambda x, *, n=1: [f(np.pi * 2**k * a) for a in x for k in range(n) for f in (np.sin, np.cos)])
+    fields.register_encoding(
+        "Waves",
+        lambda x, *, n=1: [
+            f(np.pi * 2**k * a) for a in x for k in range(n) for f in (np.sin, np.cos)
+        ],
+    )
     custom = Config.from_json({"encoding": {"otype": "waves", "n": 20}}).encoding
     assert build_model(1, custom).n_output_dims == 40
     pair = CustomEncoding(name="Waves", options={"n": 3}), fields.Frequency(n_frequencies=3)
     network = fields.MLP(n_neurons=16, n_hidden_layers=1, activation="Tanh")
     ours, theirs = (
-        Field(4, 2, encoding=Composite(nested=[Part(SMALL_GRID, 2), Part(e)]), network=network, device=device, jit_fusion=compiles) for e in pair
+        Field(
+            4,
+            2,
+            encoding=Composite(nested=[Part(SMALL_GRID, 2), Part(e)]),
+            network=network,
+            device=device,
+            jit_fusion=compiles,
+        )
+        for e in pair
     )
     x = on(device, rng.random((99, 4)))
 
     ours.save(tmp_path / "model")
 
     assert_close(ours(x), theirs(x), network_tolerance(device))
-    assert_close(ours.backward(x, theirs(x)).inputs, theirs.backward(x, theirs(x)).inputs, network_tolerance(device))
+    assert_close(
+        ours.backward(x, theirs(x)).inputs,
+        theirs.backward(x, theirs(x)).inputs,
+        network_tolerance(device),
+    )
     assert Field.load(tmp_path / "model").encoding == ours.encoding
     assert "Waves" in fields.otypes("encoding")
 
@@ -79,9 +111,18 @@ def test_a_custom_loss(path, rng):
     trainer.backward(x, targets, pdf=np.full_like(targets, 2))
 
     weights = oracle.leaf(params)
-    want = torch.nn.functional.huber_loss(oracle.predict(field, oracle.leaf(x), weights)[0], torch.tensor(targets).double(), delta=0.4) / 2
+    want = (
+        torch.nn.functional.huber_loss(
+            oracle.predict(field, oracle.leaf(x), weights)[0],
+            torch.tensor(targets).double(),
+            delta=0.4,
+        )
+        / 2
+    )
     assert_close(trainer.read_loss(), want.item(), network_tolerance(device))
-    assert_close(trainer.get_gradient(), torch.autograd.grad(want, weights)[0], network_tolerance(device))
+    assert_close(
+        trainer.get_gradient(), torch.autograd.grad(want, weights)[0], network_tolerance(device)
+    )
 
 
 @pytest.mark.parametrize(
@@ -93,7 +134,10 @@ def test_a_custom_loss(path, rng):
         (lambda x: ["0; evil()"], "expected a finite number"),
         (lambda x: [x[0] * np.inf], "expected a finite number"),
         (lambda x: [x[0] + k for k in range(2000)], "more than 2048 steps"),
-        (lambda x: [sum(terms := [x[0] + k for k in range(40)]), sum(terms)], "more than 32 values"),
+        (
+            lambda x: [sum(terms := [x[0] + k for k in range(40)]), sum(terms)],
+            "more than 32 values",
+        ),
     ],
 )
 def test_what_cannot_be_traced_is_refused(function, message):

@@ -25,16 +25,26 @@ TARGETS = {75: 64 << 10, 86: 99 << 10, 90: 227 << 10}
 def source_for(model, capability, trains):
     wants = dict.fromkeys(["encodes", "wants_param_gradient", "wants_input_gradient"], True)
     target = {"shared_memory": TARGETS[capability], "compute_capability": capability}
-    return model.kernel_source(wants | {"trains": trains, "loss": 0}, target | {"is_compiled": True, "is_small_batch": False})
+    return model.kernel_source(
+        wants | {"trains": trains, "loss": 0},
+        target | {"is_compiled": True, "is_small_batch": False},
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "n_neurons", "activation", "capability"),
-    [("nested", 16, "SiLU", 75), ("padded harmonics", 64, "ReLU", 90), ("overlap and gap", 128, "ReLU", 86), ("sum", 256, "ReLU", 75)],
+    [
+        ("nested", 16, "SiLU", 75),
+        ("padded harmonics", 64, "ReLU", 90),
+        ("overlap and gap", 128, "ReLU", 86),
+        ("sum", 256, "ReLU", 75),
+    ],
 )
 @pytest.mark.parametrize("trains", [False, True])
 def test_generated_kernels_compile(name, n_neurons, activation, capability, trains):
-    model = build_model(*CASES[name], MLP(n_neurons=n_neurons, n_hidden_layers=2, activation=activation), 3)
+    model = build_model(
+        *CASES[name], MLP(n_neurons=n_neurons, n_hidden_layers=2, activation=activation), 3
+    )
     source = source_for(model, capability, trains)
     assert "pixvox_kernel" in source
     assert _jit.compile_source(source, capability).startswith(b"\x7fELF")
@@ -79,7 +89,9 @@ def test_a_cache_that_is_off_or_lost_only_costs_time(cache):
 
 
 def test_a_compile_error_shows_the_numbered_source():
-    with pytest.raises(pv.DeviceError, match=r"(?s)model\.cu\(2\).*nonsense.*   2 \| int x = nonsense;"):
+    with pytest.raises(
+        pv.DeviceError, match=r"(?s)model\.cu\(2\).*nonsense.*   2 \| int x = nonsense;"
+    ):
         _jit.compile_source('#include "pixvox/core/dual.h"\nint x = nonsense;', 80)
 
 
@@ -104,14 +116,19 @@ def test_without_nvrtc_the_built_in_kernels_take_over(cuda, rng, monkeypatch, me
     assert not fields.supports_jit_fusion()
     assert field.jit_fusion is False
     assert_close(y, small_field("cpu", 2, 11, encoding=OneBlob())(x.numpy()), 4e-3)
-    assert [severity for severity, text in messages if "pixvox[jit]" in text] == [pv.Severity.WARNING if wanted else pv.Severity.DEBUG]
+    assert [severity for severity, text in messages if "pixvox[jit]" in text] == [
+        pv.Severity.WARNING if wanted else pv.Severity.DEBUG
+    ]
 
 
 def test_an_interrupted_compilation_leaves_the_trainer_working(cuda, rng, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    trainer, batch = Trainer(small_field(cuda, encoding=OneBlob(n_bins=128), jit_fusion=True)), smooth_batch(rng, 99)
+    trainer, batch = (
+        Trainer(small_field(cuda, encoding=OneBlob(n_bins=128), jit_fusion=True)),
+        smooth_batch(rng, 99),
+    )
     with monkeypatch.context() as patch:
         patch.setattr(_jit, "compile_source", interrupt)
         with pytest.raises(KeyboardInterrupt):
@@ -134,16 +151,29 @@ def test_a_device_function_compiles():
 
 @pytest.mark.parametrize(
     ("name", "n_outputs", "network"),
-    [("grid", 3, SMALL_MLP), ("nested", 19, MLP(n_neurons=16, n_hidden_layers=1, activation="Tanh", output_activation="Sigmoid")), ("many bins", 1, MLP(n_neurons=256, n_hidden_layers=2))],
+    [
+        ("grid", 3, SMALL_MLP),
+        (
+            "nested",
+            19,
+            MLP(n_neurons=16, n_hidden_layers=1, activation="Tanh", output_activation="Sigmoid"),
+        ),
+        ("many bins", 1, MLP(n_neurons=256, n_hidden_layers=2)),
+    ],
 )
 def test_a_device_function_equals_the_field(cuda, rng, name, n_outputs, network):
     cupy = pytest.importorskip("cupy")
     n_inputs, encoding = CASES[name]
     field, _ = lively_field(cuda, rng, n_inputs, n_outputs, encoding, network)
     source = field.device_function("mine") + CALLER % (n_inputs, n_outputs)
-    x, y = cupy.asarray(rng.random((192, n_inputs), np.float32)), cupy.full((192, n_outputs), np.nan, np.float32)
+    x, y = (
+        cupy.asarray(rng.random((192, n_inputs), np.float32)),
+        cupy.full((192, n_outputs), np.nan, np.float32),
+    )
 
-    cupy.RawKernel(source, "pixvox_kernel", options=("-std=c++20", "-default-device"))((3,), (64,), (cupy.from_dlpack(field.working_params), x, y))
+    cupy.RawKernel(source, "pixvox_kernel", options=("-std=c++20", "-default-device"))(
+        (3,), (64,), (cupy.from_dlpack(field.working_params), x, y)
+    )
 
     assert_close(y.get(), field(x).get(), 1e-3)
 
@@ -161,4 +191,6 @@ def test_the_example_draws_its_torus(cuda, tmp_path):
     subprocess.run([sys.executable, example, tmp_path / "out.png"], check=True)
 
     depths = 1 - np.asarray(Image.open(tmp_path / "out.png")) / 255
-    np.testing.assert_allclose([depths[256, 102], depths[256, 256], depths[9, 9]], [0.4, 1, 1], atol=0.02)
+    np.testing.assert_allclose(
+        [depths[256, 102], depths[256, 256], depths[9, 9]], [0.4, 1, 1], atol=0.02
+    )

@@ -8,7 +8,15 @@ import pixvox as pv
 from encoding_cases import every_case
 from pixvox import fields
 from pixvox.fields import MLP, Field
-from support import SMALL_GRID, SMALL_MLP, assert_close, lively_field, network_tolerance, on, small_field
+from support import (
+    SMALL_GRID,
+    SMALL_MLP,
+    assert_close,
+    lively_field,
+    network_tolerance,
+    on,
+    small_field,
+)
 
 
 @pytest.fixture
@@ -19,13 +27,20 @@ def joined(device):
 
 def test_queries(joined):
     module, _ = joined
-    assert (module.n_input_dims, module.n_output_dims, module.output_precision) == (2, 16, "float16")
+    assert (module.n_input_dims, module.n_output_dims, module.output_precision) == (
+        2,
+        16,
+        "float16",
+    )
     assert module.layer_sizes == [(32, 16), (32, 32), (16, 32)]
     assert module.level_sizes == [level[2] for level in oracle_encodings.grid_levels(SMALL_GRID, 2)]
     assert module.level_offsets == [0, *np.cumsum(module.level_sizes)[:-1]]
     assert module.jit_fusion is False
     assert_close(module.initialize_params(scale=3), 3 * module.initialize_params().numpy(), 1e-6)
-    assert [fields.default_loss_scale(p) for p in (fields.preferred_precision(), "float32")] == [128, 1]
+    assert [fields.default_loss_scale(p) for p in (fields.preferred_precision(), "float32")] == [
+        128,
+        1,
+    ]
 
 
 @every_case
@@ -63,7 +78,10 @@ def test_a_context_belongs_to_its_module_batch_and_params(joined, device, rng):
         (lambda: module.backward_backward_input(context, x, params.copy(), g, x), "other params"),
         (lambda: module.backward(None, x, params, g), "expected a Context"),
         (lambda: module.backward(context, x, params, x), r"output_gradient has shape \(5, 2\)"),
-        (lambda: module.inference(x, module.initialize_params()), "params is float32; expected float16"),
+        (
+            lambda: module.inference(x, module.initialize_params()),
+            "params is float32; expected float16",
+        ),
         (fields.Context, "comes from Module.forward"),
     ]:
         with pytest.raises(pv.PixvoxError, match=message):
@@ -82,9 +100,15 @@ def test_misaligned_parameters_and_half_inputs_work(device):
 
 
 def test_layers_can_be_inspected(device, rng):
-    field, params = lively_field(device, rng, 2, 3, SMALL_GRID, MLP(n_neurons=16, n_hidden_layers=1, activation="Tanh"))
+    field, params = lively_field(
+        device, rng, 2, 3, SMALL_GRID, MLP(n_neurons=16, n_hidden_layers=1, activation="Tanh")
+    )
     x = rng.random((50, 2), np.float32)
-    encoded = oracle_encodings.encode(SMALL_GRID, oracle.leaf(x), oracle.leaf(params[512:]), 16).detach().numpy()
+    encoded = (
+        oracle_encodings.encode(SMALL_GRID, oracle.leaf(x), oracle.leaf(params[512:]), 16)
+        .detach()
+        .numpy()
+    )
     hidden = np.tanh(encoded @ params[:256].reshape(16, 16).T)
 
     for layer, want in enumerate([encoded, hidden, field(on(device, x))]):
@@ -97,7 +121,9 @@ def test_layers_can_be_inspected(device, rng):
 
 def test_a_saved_field_keeps_its_precision_biases_and_rule(device, rng, tmp_path):
     grid = fields.TiledGrid(n_levels=3, base_resolution=3, index_rule="Legacy")
-    field, _ = lively_field(device, rng, 3, 2, grid, MLP(n_neurons=9, bias=True), precision="bfloat16")
+    field, _ = lively_field(
+        device, rng, 3, 2, grid, MLP(n_neurons=9, bias=True), precision="bfloat16"
+    )
     x = on(device, rng.random((7, 3)))
 
     field.save(tmp_path / "model")
@@ -119,13 +145,20 @@ def test_new_initial_parameters_continue_the_generator(device):
 
 @pytest.mark.huge
 def test_more_than_two_billion_parameters_train(cuda, rng):
-    grid = fields.HashGrid(n_levels=5, n_features_per_level=8, log2_hashmap_size=26, base_resolution=512)
+    grid = fields.HashGrid(
+        n_levels=5, n_features_per_level=8, log2_hashmap_size=26, base_resolution=512
+    )
     field = Field(3, 1, encoding=grid, network=SMALL_MLP, device=cuda)
-    trainer = fields.Trainer(field, loss=fields.L2(), optimizer=fields.SGD(learning_rate=1e4, l2_reg=0))
+    trainer = fields.Trainer(
+        field, loss=fields.L2(), optimizer=fields.SGD(learning_rate=1e4, l2_reg=0)
+    )
     x, finest = on(cuda, rng.random((1000, 3))), slice(32, 40)
     before = field.activations(x, 0).numpy()[:, finest]
 
     trainer.step(x, np.ones((1000, 1), np.float32))
 
     assert field.n_params - 8 * 2**26 > 2**31
-    assert np.abs(field.activations(x, 0).numpy()[:, finest] - before).mean() > 100 * np.abs(before).mean()
+    assert (
+        np.abs(field.activations(x, 0).numpy()[:, finest] - before).mean()
+        > 100 * np.abs(before).mean()
+    )

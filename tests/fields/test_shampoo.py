@@ -9,7 +9,9 @@ from support import assert_close, small_field, smooth_batch
 
 
 def inverse_fourth_root(statistics, identity):
-    values, vectors = np.linalg.eigh((1 - identity) * statistics + identity * np.eye(len(statistics)))
+    values, vectors = np.linalg.eigh(
+        (1 - identity) * statistics + identity * np.eye(len(statistics))
+    )
     return vectors * values**-0.25 @ vectors.T
 
 
@@ -24,28 +26,53 @@ def shampoo_in_float64(o, shapes, w, gradients):
             return (beta * (1 - beta ** (t - 1)) * old + (1 - beta) * new) / (1 - beta**t)
 
         def move(part, rate, step):
-            part[:] = (1 - rate * o.relative_decay) * part - rate * o.absolute_decay * np.sign(part) - rate * step
+            part[:] = (
+                (1 - rate * o.relative_decay) * part
+                - rate * o.absolute_decay * np.sign(part)
+                - rate * step
+            )
 
         m, v = average(o.beta1, m, g + o.l2_reg * w), average(o.beta2, v, (g + o.l2_reg * w) ** 2)
         adapted = m / (np.sqrt(v) + o.epsilon)
         move(w[ends[-1] :], o.learning_rate, adapted[ends[-1] :])
         for state, shape, end, group in zip(states, shapes, ends, groups, strict=True):
             own = slice(end - shape[0] * shape[1], end)
-            a, source = adapted[own].reshape(shape), (adapted if o.cg_on_momentum else g)[own].reshape(shape)
-            state["U"], state["V"] = average(o.beta3, state["U"], source @ source.T), average(o.beta3, state["V"], source.T @ source)
+            a, source = (
+                adapted[own].reshape(shape),
+                (adapted if o.cg_on_momentum else g)[own].reshape(shape),
+            )
+            state["U"], state["V"] = (
+                average(o.beta3, state["U"], source @ source.T),
+                average(o.beta3, state["V"], source.T @ source),
+            )
             if t > 1:
                 state["S"] = average(o.beta_shampoo, state["S"], state["left"] @ a @ state["right"])
-                ratio = np.linalg.norm(a) / np.linalg.norm(state["S"]) if o.frobenius_normalization else 1
+                ratio = (
+                    np.linalg.norm(a) / np.linalg.norm(state["S"])
+                    if o.frobenius_normalization
+                    else 1
+                )
                 move(w[own], o.learning_rate * ratio, state["S"].ravel())
             interval = (10 if t < 100 else 200) // (groups[-1] + 1)
             if t == 1 or (t % interval == 0 and t // interval % (groups[-1] + 1) == group):
-                state["left"], state["right"] = (inverse_fourth_root(state[key], o.identity) for key in "UV")
+                state["left"], state["right"] = (
+                    inverse_fourth_root(state[key], o.identity) for key in "UV"
+                )
     return w
 
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"cg_on_momentum": False, "frobenius_normalization": False, "relative_decay": 0.1, "absolute_decay": 0.01, "identity": 0.3}],
+    [
+        {},
+        {
+            "cg_on_momentum": False,
+            "frobenius_normalization": False,
+            "relative_decay": 0.1,
+            "absolute_decay": 0.01,
+            "identity": 0.3,
+        },
+    ],
 )
 def test_it_matches_the_oracle(device, rng, options):
     optimizer = Shampoo(**options)
@@ -57,14 +84,18 @@ def test_it_matches_the_oracle(device, rng, options):
         trainer.set_gradient(gradient)
         trainer.optimizer_step()
 
-    want = shampoo_in_float64(optimizer, field.layer_sizes, initial.astype(float), gradients.astype(float))
+    want = shampoo_in_float64(
+        optimizer, field.layer_sizes, initial.astype(float), gradients.astype(float)
+    )
     assert_close(field.get_params().numpy() - initial, want - initial, 1e-3)
     assert not trainer.get_gradient().numpy().any()
 
 
 @pytest.mark.parametrize("identity", [0, 0.01])
 def test_it_trains(device, rng, identity):
-    trainer = Trainer(small_field(device), loss=L2(), optimizer=Shampoo(learning_rate=5e-3, identity=identity))
+    trainer = Trainer(
+        small_field(device), loss=L2(), optimizer=Shampoo(learning_rate=5e-3, identity=identity)
+    )
     for _ in range(150):
         trainer.step(*smooth_batch(rng, 500))
     assert trainer.read_loss() < (2e-3 if identity else 0.05)
@@ -72,4 +103,6 @@ def test_it_trains(device, rng, identity):
 
 def test_a_matrix_too_large_for_it_is_refused():
     with pytest.raises(pv.ConfigError, match="1025 x 16; expected sides of at most 1024"):
-        Trainer(small_field("cpu", network=MLP(n_neurons=1025, n_hidden_layers=1)), optimizer=Shampoo())
+        Trainer(
+            small_field("cpu", network=MLP(n_neurons=1025, n_hidden_layers=1)), optimizer=Shampoo()
+        )

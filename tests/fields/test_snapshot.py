@@ -12,12 +12,29 @@ from hypothesis import strategies as st
 
 import pixvox as pv
 from pixvox import fields
-from pixvox.fields import EMA, MLP, SGD, Adam, Average, Batched, CompositeOptimizer, ExponentialDecay, Field, Lookahead, Novograd, Shampoo, Share, Trainer
+from pixvox.fields import (
+    EMA,
+    MLP,
+    SGD,
+    Adam,
+    Average,
+    Batched,
+    CompositeOptimizer,
+    ExponentialDecay,
+    Field,
+    Lookahead,
+    Novograd,
+    Shampoo,
+    Share,
+    Trainer,
+)
 from support import SMALL_GRID, SMALL_MLP, assert_close, half_exact, on, small_field, smooth_batch
 
 NESTED = EMA(
     nested=ExponentialDecay(
-        decay_start=2, decay_interval=3, decay_base=0.5,
+        decay_start=2,
+        decay_interval=3,
+        decay_base=0.5,
         nested=CompositeOptimizer(
             nested=[
                 Share(Lookahead(nested=Shampoo(), n_steps=3), 512),
@@ -34,7 +51,10 @@ NESTED = EMA(
 @pytest.mark.parametrize("name", ["state.msgpack", "state.json"])
 def test_training_resumes_where_it_stopped(device, rng, tmp_path, optimizer, name):
     batches = [smooth_batch(rng, 200) for _ in range(15)]
-    first, second = (Trainer(small_field(device, seed=seed, deterministic=True), optimizer=optimizer) for seed in (1, 2))
+    first, second = (
+        Trainer(small_field(device, seed=seed, deterministic=True), optimizer=optimizer)
+        for seed in (1, 2)
+    )
     first.learning_rate *= 2
     for batch in batches[:6]:
         first.step(*batch)
@@ -46,7 +66,9 @@ def test_training_resumes_where_it_stopped(device, rng, tmp_path, optimizer, nam
         first.step(*batch)
         second.step(*batch)
     assert (second.n_steps, second.learning_rate) == (15, first.learning_rate)
-    assert_close(second.field.get_params(), first.field.get_params(), 0 if optimizer == Adam() else 1e-6)
+    assert_close(
+        second.field.get_params(), first.field.get_params(), 0 if optimizer == Adam() else 1e-6
+    )
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, zlib.compress])
@@ -58,17 +80,28 @@ def test_a_fields_snapshot_is_its_parameters_in_half(tmp_path, pack):
 
     loaded = Field.from_snapshot(path, 2, 3, encoding=SMALL_GRID, network=SMALL_MLP)
 
-    np.testing.assert_array_equal(loaded.get_params().numpy(), half_exact(field.get_params().numpy()))
+    np.testing.assert_array_equal(
+        loaded.get_params().numpy(), half_exact(field.get_params().numpy())
+    )
 
 
 @pytest.mark.parametrize("encoding", [fields.Identity(), fields.SphericalHarmonics(degree=2)])
 def test_a_network_padded_to_eight_loads(rng, tmp_path, encoding):
     first, last = rng.normal(size=(16, 8)), rng.normal(size=(8, 16))
     params = np.concatenate([first.ravel(), last.ravel()], dtype=np.float32)
-    (tmp_path / "old").write_bytes(msgpack.packb({"n_params": 256, "params_binary": params.tobytes()}))
+    (tmp_path / "old").write_bytes(
+        msgpack.packb({"n_params": 256, "params_binary": params.tobytes()})
+    )
     x = rng.random((9, 3), np.float32)
 
-    field = Field.from_snapshot(tmp_path / "old", 3, 2, encoding=encoding, network=MLP(n_neurons=16, n_hidden_layers=1), device="cpu")
+    field = Field.from_snapshot(
+        tmp_path / "old",
+        3,
+        2,
+        encoding=encoding,
+        network=MLP(n_neurons=16, n_hidden_layers=1),
+        device="cpu",
+    )
 
     features = fields.create_encoding(3, encoding, "float32").inference(x, params[:0])
     sides = (0, 5) if encoding == fields.Identity() else (4, 0)
@@ -99,10 +132,16 @@ def changed(data, **members):
         (lambda data: b"\xdd\xff\xff\xff\xff", "exceeds"),
         (lambda data: msgpack.packb([[[]] * 60_000] * 60), "more than 2097152 values"),
         (lambda data: changed(data, n_params=2**40), "params_binary has"),
-        (lambda data: changed(data, n_params=3, params_binary=bytes(6)), "has 3 parameters; the configuration needs"),
+        (
+            lambda data: changed(data, n_params=3, params_binary=bytes(6)),
+            "has 3 parameters; the configuration needs",
+        ),
         (lambda data: changed(data, params_type="double"), "params_type is 'double'"),
         (lambda data: changed(data, optimizer={"nested": {}}), "lacks weights_ema_binary"),
-        (lambda data: json.dumps({"n_params": 1, "params_binary": {"bytes": [1, 256]}}).encode(), "not bytes"),
+        (
+            lambda data: json.dumps({"n_params": 1, "params_binary": {"bytes": [1, 256]}}).encode(),
+            "not bytes",
+        ),
     ],
 )
 def test_a_bad_snapshot_is_named_and_changes_nothing(saved, damage, message):
@@ -132,8 +171,16 @@ def test_a_decompression_bomb_takes_no_memory(saved):
 
 
 VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text(max_size=4) | st.binary(max_size=8),
-    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.sampled_from(["nested", "bytes", "otype"]), inner),
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**63), 2**64 - 1)
+    | st.floats()
+    | st.text(max_size=4)
+    | st.binary(max_size=8),
+    lambda inner: (
+        st.lists(inner, max_size=4)
+        | st.dictionaries(st.sampled_from(["nested", "bytes", "otype"]), inner)
+    ),
     max_leaves=5,
 )
 
@@ -170,21 +217,44 @@ def test_any_change_to_a_snapshot_loads_or_is_a_file_error(saved, data):
 
 NETWORK = {"otype": "FullyFusedMLP", "n_neurons": 16, "n_hidden_layers": 1}
 GRID = {"otype": "HashGrid", "n_levels": 3, "n_features_per_level": 2, "log2_hashmap_size": 9}
-DIRECTIONS = {"otype": "Composite", "nested": [{"n_dims_to_encode": 3, "otype": "SphericalHarmonics", "degree": 4}, {"otype": "Identity"}]}
+DIRECTIONS = {
+    "otype": "Composite",
+    "nested": [
+        {"n_dims_to_encode": 3, "otype": "SphericalHarmonics", "degree": 4},
+        {"otype": "Identity"},
+    ],
+}
 
 
 def nerf_file(rng, otype="FullyFusedMLP"):
     grid = fields.HashGrid(n_levels=3, log2_hashmap_size=9, base_resolution=8, per_level_scale=32)
     encoding = fields.create_encoding(3, grid, "float32")
-    shapes = [(16, 16 if otype == "FullyFusedMLP" else 8), (16, 16), (16, 32), (16, 16), (encoding.n_params,)]
+    shapes = [
+        (16, 16 if otype == "FullyFusedMLP" else 8),
+        (16, 16),
+        (16, 32),
+        (16, 16),
+        (encoding.n_params,),
+    ]
     parts = [half_exact(0.4 * rng.normal(size=shape)) for shape in shapes]
     params = np.concatenate([part.ravel() for part in parts]).astype(np.float16)
     snapshot = {
-        "version": 1, "n_params": len(params), "params_type": "__half", "params_binary": params.tobytes(),
-        "nerf": {"aabb_scale": 4, "dataset": {}}, "density_grid_size": 2, "density_grid_binary": bytes(48), "training_step": 7,
+        "version": 1,
+        "n_params": len(params),
+        "params_type": "__half",
+        "params_binary": params.tobytes(),
+        "nerf": {"aabb_scale": 4, "dataset": {}},
+        "density_grid_size": 2,
+        "density_grid_binary": bytes(48),
+        "training_step": 7,
     }
     networks = {"network": NETWORK | {"otype": otype}, "rgb_network": dict(NETWORK)}
-    root = {"encoding": dict(GRID), "dir_encoding": json.loads(json.dumps(DIRECTIONS)), "loss": {"otype": "Huber"}, "snapshot": snapshot}
+    root = {
+        "encoding": dict(GRID),
+        "dir_encoding": json.loads(json.dumps(DIRECTIONS)),
+        "loss": {"otype": "Huber"},
+        "snapshot": snapshot,
+    }
     return root | networks, encoding, parts
 
 
@@ -197,7 +267,9 @@ def test_an_instant_ngp_nerf(device, rng, tmp_path, otype):
     nerf = fields.load_instant_ngp(tmp_path / "scene.ingp", device=device)
 
     hidden = (encoding.inference(x, table) @ first[:, :6].T).clip(0) @ second.T
-    harmonics = fields.create_encoding(3, fields.SphericalHarmonics(), "float32").inference(directions, table[:0])
+    harmonics = fields.create_encoding(3, fields.SphericalHarmonics(), "float32").inference(
+        directions, table[:0]
+    )
     colours = (np.hstack([hidden, harmonics]) @ third.T).clip(0) @ fourth[:3].T
     assert nerf.field.encoding.per_level_scale == pytest.approx(32)
     assert_close(nerf.field(on(device, x)), hidden, 4e-3)
@@ -208,7 +280,12 @@ def test_an_instant_ngp_nerf(device, rng, tmp_path, otype):
 def test_an_instant_ngp_image_needs_its_resolution(tmp_path):
     grid = fields.HashGrid(n_levels=3, log2_hashmap_size=9, base_resolution=16, per_level_scale=2.5)
     field = small_field("cpu", encoding=grid, network=MLP(n_neurons=16, n_hidden_layers=1))
-    snapshot = {"version": 1, "mode": "image", "n_params": field.n_params, "params_binary": field.get_params().numpy().tobytes()}
+    snapshot = {
+        "version": 1,
+        "mode": "image",
+        "n_params": field.n_params,
+        "params_binary": field.get_params().numpy().tobytes(),
+    }
     path = tmp_path / "picture.msgpack"
     path.write_bytes(msgpack.packb({"encoding": GRID, "network": NETWORK, "snapshot": snapshot}))
 

@@ -4,8 +4,28 @@ import torch
 
 import oracle_encodings
 import pixvox as pv
-from pixvox.fields import EMA, L1, L2, SGD, Adam, CompositeOptimizer, ExponentialDecay, MLP, Share, Trainer
-from support import SMALL_GRID, SMALL_MLP, assert_close, lively_field, on, poisoned, small_field, smooth_batch
+from pixvox.fields import (
+    EMA,
+    L1,
+    L2,
+    MLP,
+    SGD,
+    Adam,
+    CompositeOptimizer,
+    ExponentialDecay,
+    Share,
+    Trainer,
+)
+from support import (
+    SMALL_GRID,
+    SMALL_MLP,
+    assert_close,
+    lively_field,
+    on,
+    poisoned,
+    small_field,
+    smooth_batch,
+)
 
 
 def test_an_external_gradient_and_the_three_modes(path, rng):
@@ -28,7 +48,9 @@ def test_an_external_gradient_and_the_three_modes(path, rng):
 def test_a_step_takes_leading_axes_and_gives_the_inputs_gradient(device, rng):
     field, _ = lively_field(device, rng, 2, 3, SMALL_GRID, SMALL_MLP)
     x, targets = (part.reshape(4, 75, -1) for part in smooth_batch(rng, 300))
-    want = field.backward(on(device, x), on(device, 2 * (field(on(device, x)).numpy() - targets) / targets.size))
+    want = field.backward(
+        on(device, x), on(device, 2 * (field(on(device, x)).numpy() - targets) / targets.size)
+    )
     of_inputs = poisoned(device, x.shape)
 
     Trainer(field, loss=L2()).step(x, targets, input_gradient=of_inputs)
@@ -37,7 +59,10 @@ def test_a_step_takes_leading_axes_and_gives_the_inputs_gradient(device, rng):
 
 
 def test_inference_params_are_the_fields(device, rng):
-    trainer, (x, targets) = Trainer(small_field(device), loss=L2(), optimizer=EMA(nested=Adam(learning_rate=0.02))), smooth_batch(rng, 300)
+    trainer, (x, targets) = (
+        Trainer(small_field(device), loss=L2(), optimizer=EMA(nested=Adam(learning_rate=0.02))),
+        smooth_batch(rng, 300),
+    )
     for _ in range(10):
         trainer.step(x, targets)
     want = np.square(trainer.field(on(device, x)).numpy() - targets).mean()
@@ -58,18 +83,31 @@ def test_perturbation_continues_the_generator_even_in_a_replayed_step(device):
     for step in range(3):
         trainer.step(x, targets)
 
-        draws = [field.n_params + 4096 * step + 4 * (e % 1024) + e // 1024 for e in range(0, 4096, 16)]
-        u = np.array([oracle_encodings.pcg_output(draw, field._generator_seed) >> 9 for draw in draws]) / 2**23
-        assert trainer.read_loss() == pytest.approx(np.square(0.551328895 * 0.5 * np.log(u / (1 - u))).mean(), 1e-4)
+        draws = [
+            field.n_params + 4096 * step + 4 * (e % 1024) + e // 1024 for e in range(0, 4096, 16)
+        ]
+        u = (
+            np.array(
+                [oracle_encodings.pcg_output(draw, field._generator_seed) >> 9 for draw in draws]
+            )
+            / 2**23
+        )
+        assert trainer.read_loss() == pytest.approx(
+            np.square(0.551328895 * 0.5 * np.log(u / (1 - u))).mean(), 1e-4
+        )
 
 
 def test_updates_reach_recorded_steps_and_keep_the_state(device, rng):
-    optimizer = ExponentialDecay(nested=SGD(learning_rate=0.0, l2_reg=0), decay_start=0, decay_end=0, decay_base=0.5)
+    optimizer = ExponentialDecay(
+        nested=SGD(learning_rate=0.0, l2_reg=0), decay_start=0, decay_end=0, decay_base=0.5
+    )
     trainer = Trainer(small_field(device), optimizer=optimizer)
     batch = [on(device, part) for part in smooth_batch(rng, 300)]
     trainer.step(*batch)
 
-    trainer.update_hyperparams({"optimizer": {"nested": {"learning_rate": 0.1}}, "loss": {"otype": "L1"}})
+    trainer.update_hyperparams(
+        {"optimizer": {"nested": {"learning_rate": 0.1}}, "loss": {"otype": "L1"}}
+    )
     trainer.update_hyperparams({"optimizer": {"nested": {"l2_reg": 0.2}}})
     trainer.backward(*batch)
     before, gradient = trainer.field.get_params().numpy(), trainer.get_gradient().numpy()
@@ -91,13 +129,21 @@ def test_each_nested_optimizer_has_its_rate_and_count(device, rng):
 
     second.learning_rate = 0.5
 
-    assert (first.learning_rate, second.nested[0].learning_rate, second.nested[0].n_steps) == (0.25, 0.5, 1)
+    assert (first.learning_rate, second.nested[0].learning_rate, second.nested[0].n_steps) == (
+        0.25,
+        0.5,
+        1,
+    )
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float32"])
-@pytest.mark.parametrize("optimizer", [Adam(learning_rate=0.01), EMA(nested=Adam(learning_rate=0.01), decay=0.5)])
+@pytest.mark.parametrize(
+    "optimizer", [Adam(learning_rate=0.01), EMA(nested=Adam(learning_rate=0.01), decay=0.5)]
+)
 def test_other_precisions_odd_widths_and_biases_train(device, rng, precision, optimizer):
-    field = small_field(device, network=MLP(n_neurons=21, n_hidden_layers=2, bias=True), precision=precision)
+    field = small_field(
+        device, network=MLP(n_neurons=21, n_hidden_layers=2, bias=True), precision=precision
+    )
     trainer = Trainer(field, loss=L2(), optimizer=optimizer)
 
     for _ in range(150):

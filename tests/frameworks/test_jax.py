@@ -33,9 +33,13 @@ def test_values_and_gradients(case, wrap, per_sample):
     field = jax.vmap(case.field, (None, 0)) if per_sample else case.field
 
     y = wrap(field)(case.params, case.x)
-    gradients = wrap(jax.grad(lambda p, x: (field(p, x) * case.g).sum(), (0, 1)))(case.params, case.x)
+    gradients = wrap(jax.grad(lambda p, x: (field(p, x) * case.g).sum(), (0, 1)))(
+        case.params, case.x
+    )
 
-    for ours, theirs in zip((y, *gradients), oracle.differentiate(case.oracle, case.x, case.params, case.g), strict=True):
+    for ours, theirs in zip(
+        (y, *gradients), oracle.differentiate(case.oracle, case.x, case.params, case.g), strict=True
+    ):
         assert_close(ours, theirs, case.tolerance)
 
 
@@ -59,7 +63,9 @@ def test_forward_mode_and_hessians(case):
     slopes, hessians = (jax.vmap(d(first_output))(case.x) for d in (jax.jacfwd, jax.hessian))
 
     g = np.tile(np.float32([1, 0]), (60, 1))
-    assert_close(slopes, oracle.differentiate(case.oracle, case.x, case.params, g)[2], case.tolerance)
+    assert_close(
+        slopes, oracle.differentiate(case.oracle, case.x, case.params, g)[2], case.tolerance
+    )
     want = oracle.differentiate_twice(case.oracle, case.x, case.params, g, case.x)[2]
     assert_close(np.einsum("nij,nj->ni", hessians, case.x), want, case.tolerance)
 
@@ -67,7 +73,9 @@ def test_forward_mode_and_hessians(case):
 def test_vmap_over_parameters_and_per_sample_parameter_gradients(case):
     both = jnp.stack([case.params, -case.params], axis=1)
     mapped = jax.vmap(case.field, (1, None))(both, case.x)
-    each = jax.vmap(jax.grad(lambda p, x: case.field(p, x).sum()), (None, 0))(case.params, case.x[:3])
+    each = jax.vmap(jax.grad(lambda p, x: case.field(p, x).sum()), (None, 0))(
+        case.params, case.x[:3]
+    )
 
     np.testing.assert_array_equal(mapped[1], case.field(-case.params, case.x))
     assert_close(each[2], jax.grad(lambda p: case.field(p, case.x[2]).sum())(case.params), 1e-6)
@@ -75,7 +83,9 @@ def test_vmap_over_parameters_and_per_sample_parameter_gradients(case):
 
 def test_an_encoding_alone_and_an_empty_batch():
     field = pixvox.jax.Field(2, encoding=SMALL_GRID)
-    np.testing.assert_array_equal(field.init(5), create_encoding(2, SMALL_GRID).initialize_params(5))
+    np.testing.assert_array_equal(
+        field.init(5), create_encoding(2, SMALL_GRID).initialize_params(5)
+    )
     assert field(field.init(), np.zeros((0, 2))).shape == (0, 12)
 
 

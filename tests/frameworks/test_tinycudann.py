@@ -14,7 +14,12 @@ import pytest
 import torch
 
 import pixvox.compat.tinycudann as tcnn
-from pixvox.compat.tinycudann.modules import _C, _module_function, _torch_precision, rtc_set_cache_dir
+from pixvox.compat.tinycudann.modules import (
+    _C,
+    _module_function,
+    _torch_precision,
+    rtc_set_cache_dir,
+)
 from pixvox.fields import _checkpoint
 from pixvox.torch import _autograd
 from records import MODULE_CASES, assert_matches_record, load, with_pattern
@@ -33,7 +38,9 @@ def host(tensor):
 @pytest.mark.parametrize("name", MODULE_CASES)
 def test_recorded_cases(shared, device, name):
     case, recorded = load(shared, name)
-    n_inputs, n_outputs, encoding, network, seed = map(case.get, ["n_input_dims", "n_output_dims", "encoding", "network", "seed"])
+    n_inputs, n_outputs, encoding, network, seed = map(
+        case.get, ["n_input_dims", "n_output_dims", "encoding", "network", "seed"]
+    )
     if network is None:
         module = tcnn.Encoding(n_inputs, encoding, seed, getattr(torch, case["dtype"]))
     elif encoding is None:
@@ -43,7 +50,10 @@ def test_recorded_cases(shared, device, name):
     initial = module.params.detach().cpu().numpy()
     assert hashlib.sha256(initial).hexdigest() == case["init_sha256"]
     module.params.data = torch.from_numpy(with_pattern(initial, case)).to(device)
-    x, g = (torch.tensor(recorded[key], dtype=torch.float32, device=device, requires_grad=True) for key in "xg")
+    x, g = (
+        torch.tensor(recorded[key], dtype=torch.float32, device=device, requires_grad=True)
+        for key in "xg"
+    )
 
     y = module(x)
     dx, dparams = torch.autograd.grad(y, (x, module.params), g, create_graph=True)
@@ -51,21 +61,34 @@ def test_recorded_cases(shared, device, name):
     assert (y.dtype, dparams.dtype) == (getattr(torch, case["dtype"]), torch.float32)
     got = {"y": y, "dx": dx, "dparams": dparams}
     if "v" in recorded:
-        second = torch.autograd.grad(dx, (g, module.params, x), torch.tensor(recorded["v"], device=device))
+        second = torch.autograd.grad(
+            dx, (g, module.params, x), torch.tensor(recorded["v"], device=device)
+        )
         got |= dict(zip(["second_dg", "second_dparams", "second_dx"], second, strict=True))
     assert_matches_record({key: host(value) for key, value in got.items()}, recorded, case)
 
 
 def test_the_surface_of_a_module():
-    module = tcnn.NetworkWithInputEncoding(n_input_dims=3, n_output_dims=2, encoding_config=GRID, network_config=NETWORK, seed=5)
+    module = tcnn.NetworkWithInputEncoding(
+        n_input_dims=3, n_output_dims=2, encoding_config=GRID, network_config=NETWORK, seed=5
+    )
     native = module.native_tcnn_module
 
-    assert (module.n_input_dims, module.n_output_dims, module.seed, module.dtype, module.loss_scale) == (3, 2, 5, torch.float16, 128)
+    assert (
+        module.n_input_dims,
+        module.n_output_dims,
+        module.seed,
+        module.dtype,
+        module.loss_scale,
+    ) == (3, 2, 5, torch.float16, 128)
     assert list(module.state_dict()) == ["params"]
     assert module.params.is_cuda == torch.cuda.is_available()
     assert (native.n_output_dims(), native.name()) == (16, "NetworkWithInputEncoding")
     assert _torch_precision(native.output_precision()) == torch.float16
-    assert repr(module).startswith("NetworkWithInputEncoding(n_input_dims=3, n_output_dims=2, seed=5, dtype=torch.float16, hyperparams={")
+    assert repr(module).startswith(
+        "NetworkWithInputEncoding(n_input_dims=3, n_output_dims=2, seed=5, "
+"dtype=torch.float16, hyperparams={"
+    )
     assert not hasattr(tcnn, "__version__")
     module.jit_fusion = True
     assert module.jit_fusion
@@ -73,16 +96,29 @@ def test_the_surface_of_a_module():
     with pytest.raises(AttributeError):
         del module.jit_fusion
     assert tcnn.Encoding(3, {"otype": "Frequency"}).params.shape == (0,)
-    assert (_C.batch_size_granularity(), int(_C.preferred_precision()), _C.has_networks()) == (256, 1, True)
+    assert (_C.batch_size_granularity(), int(_C.preferred_precision()), _C.has_networks()) == (
+        256,
+        1,
+        True,
+    )
 
 
 def test_configurations_as_callers_write_them(messages):
     network = NETWORK | {"activation": "Leaky ReLU", "n_neurons": np.int64(32), "start_level": 4}
-    grid = GRID | {"per_level_scale": np.float32(1.5), "n_levels": np.float32(3), "include_xyz": True}
+    grid = GRID | {
+        "per_level_scale": np.float32(1.5),
+        "n_levels": np.float32(3),
+        "include_xyz": True,
+    }
 
-    described = tcnn.NetworkWithInputEncoding(np.int64(3), 1, grid, network).native_tcnn_module.hyperparams()
+    described = tcnn.NetworkWithInputEncoding(
+        np.int64(3), 1, grid, network
+    ).native_tcnn_module.hyperparams()
 
-    assert (described["network"]["activation"], described["encoding"]["n_levels"]) == ("LeakyReLU", 3)
+    assert (described["network"]["activation"], described["encoding"]["n_levels"]) == (
+        "LeakyReLU",
+        3,
+    )
     assert not messages
 
 
@@ -104,8 +140,14 @@ def test_an_input_on_another_device_is_moved_with_a_warning(cuda):
 
 def test_the_native_passes_agree_with_autograd(device):
     module = tcnn.NetworkWithInputEncoding(3, 2, GRID, NETWORK).to(device)
-    native, params = module.native_tcnn_module, torch.randn_like(module.params).half().requires_grad_()
-    x, g = torch.rand(50, 3, device=device).requires_grad_(), torch.randn(50, 16, device=device).half().requires_grad_()
+    native, params = (
+        module.native_tcnn_module,
+        torch.randn_like(module.params).half().requires_grad_(),
+    )
+    x, g = (
+        torch.rand(50, 3, device=device).requires_grad_(),
+        torch.randn(50, 16, device=device).half().requires_grad_(),
+    )
 
     context, y = native.fwd(x, params)
     first = native.bwd(context, x, params, y, g)
@@ -124,7 +166,10 @@ def test_half_gradients_arrive_whole(device):
     x = torch.rand(20_000, 2, device=device)
     smallest = torch.full((len(x), 8), 2.0**-24, device=device).half()
 
-    tiny, unit = (torch.autograd.grad(module(x), module.params, g)[0] for g in (smallest, torch.ones_like(smallest)))
+    tiny, unit = (
+        torch.autograd.grad(module(x), module.params, g)[0]
+        for g in (smallest, torch.ones_like(smallest))
+    )
 
     assert_close(host(tiny) * 2**24, host(unit), 1e-5)
 
@@ -166,7 +211,10 @@ def test_the_index_rule_follows_the_environment_and_then_the_checkpoint(monkeypa
 
 def test_a_checkpoint_from_a_platform_that_rounded_otherwise(messages):
     config = {"otype": "HashGrid", "n_levels": 4, "per_level_scale": 2 ** (1 / 3)}
-    module, theirs = tcnn.Encoding(3, config), tcnn.Encoding(3, config | {"exact_resolutions": True})
+    module, theirs = (
+        tcnn.Encoding(3, config),
+        tcnn.Encoding(3, config | {"exact_resolutions": True}),
+    )
     parameter, x = module.params, torch.rand(9, 3, device=module.params.device)
     assert len(parameter) > len(theirs.params)
 
@@ -187,16 +235,32 @@ ours = pickle.dumps(module, 2)
 assert b"tinycudann.modules\nEncoding" in ours and b"pixvox." not in ours
 twin = pickle.loads(ours.replace(b"_90_C", b"_86_C"))
 x = torch.rand(5, 2)
-assert isinstance(twin, Module) and twin.precision == _C.Precision.Fp32 and torch.equal(twin(x), module(x))
+assert isinstance(twin, Module) and twin.precision == _C.Precision.Fp32
+assert torch.equal(twin(x), module(x))
 """
 
 
 @pytest.fixture
 def installed(tmp_path):
     """An environment in which `import tinycudann` works."""
-    source = shutil.copytree(Path(__file__).parents[2] / "packaging" / "tinycudann", tmp_path / "source")
+    source = shutil.copytree(
+        Path(__file__).parents[2] / "packaging" / "tinycudann", tmp_path / "source"
+    )
     offline = ["--no-deps", "--no-index", "--no-build-isolation"]
-    subprocess.run([sys.executable, "-m", "pip", "install", "-q", *offline, "--target", tmp_path / "site", source], check=True)
+    subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "-q",
+            *offline,
+            "--target",
+            tmp_path / "site",
+            source,
+        ],
+        check=True,
+    )
     return os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), *sys.path])}
 
 
@@ -218,11 +282,13 @@ optimizer, losses = torch.optim.Adam(field.parameters(), 1e-2, eps=1e-15), []
 for step in range(60):
     points = 2 * torch.rand(64, 16, 3, device=DEVICE) - 1
     zero, directions = 0 * points[..., :1], torch.nn.functional.normalize(points, dim=-1)
-    samples = RaySamples(Frustums(points, directions, zero, zero, zero + 1), camera_indices=zero.long())
+    frustums = Frustums(points, directions, zero, zero, zero + 1)
+    samples = RaySamples(frustums, camera_indices=zero.long())
     with torch.autocast("cuda", enabled=DEVICE != "cpu"):
         out = field(samples, compute_normals=step == 59)
     density = 2 - points.norm(dim=-1, keepdim=True)
-    loss = (out[Heads.RGB] - (points + 1) / 2).square().mean() + (out[Heads.DENSITY] - density).square().mean()
+    loss = (out[Heads.RGB] - (points + 1) / 2).square().mean()
+    loss = loss + (out[Heads.DENSITY] - density).square().mean()
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()

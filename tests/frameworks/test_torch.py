@@ -11,7 +11,14 @@ import pixvox as pv
 import pixvox.torch as pvt
 from pixvox import _core
 from pixvox.fields import MLP, Adam, HashGrid, Trainer
-from support import SMALL_GRID, assert_close, lively_field, network_tolerance, run_python, small_field
+from support import (
+    SMALL_GRID,
+    assert_close,
+    lively_field,
+    network_tolerance,
+    run_python,
+    small_field,
+)
 
 SMOOTH = MLP(n_neurons=32, n_hidden_layers=2, activation="Softplus")
 
@@ -61,12 +68,19 @@ def test_it_compiles_whole(case, device, dynamic):
         return eikonal(case.module(x), case.module.value_and_gradient(x, 1)[1])
 
     backend = "aot_eager" if device == "cpu" else "inductor"
-    assert_eikonal_gradients(case, torch.compile(loss, fullgraph=True, dynamic=dynamic, backend=backend)(case.x))
+    assert_eikonal_gradients(
+        case, torch.compile(loss, fullgraph=True, dynamic=dynamic, backend=backend)(case.x)
+    )
 
 
 def test_operators_pass_opcheck(case):
     given = case.x, case.module.params, None, case.module._description
-    plain = case.x.detach(), case.module.params.detach(), *given[2:], torch.ones_like(case.x[..., :2]).detach()
+    plain = (
+        case.x.detach(),
+        case.module.params.detach(),
+        *given[2:],
+        torch.ones_like(case.x[..., :2]).detach(),
+    )
     operators = torch.ops.pixvox
     torch.library.opcheck(operators.field, given)
     torch.library.opcheck(operators.field_and_gradient, (*given, 1))
@@ -76,7 +90,10 @@ def test_operators_pass_opcheck(case):
 
 def test_separate_modules_equal_the_joined_one(case, device):
     split = case.module.n_matrix_params
-    encoding, network = pvt.Encoding(3, SMALL_GRID, device=device), pvt.Network(12, 2, SMOOTH, device=device)
+    encoding, network = (
+        pvt.Encoding(3, SMALL_GRID, device=device),
+        pvt.Network(12, 2, SMOOTH, device=device),
+    )
     encoding.params.data.copy_(case.module.params[split:])
     network.params.data.copy_(case.module.params[:split])
     # A grid pads with zeros, and a network alone with ones.
@@ -85,7 +102,10 @@ def test_separate_modules_equal_the_joined_one(case, device):
     apart = eikonal(*by_double_backward(torch.nn.Sequential(encoding, network), case.x))
     joined = eikonal(*by_double_backward(case.module, case.x))
 
-    got, want = torch.autograd.grad(apart, encoding.params)[0], torch.autograd.grad(joined, case.module.params)[0]
+    got, want = (
+        torch.autograd.grad(apart, encoding.params)[0],
+        torch.autograd.grad(joined, case.module.params)[0],
+    )
     assert_close(host(got), host(want[split:]), case.tolerance)
 
 
@@ -94,7 +114,9 @@ def test_what_has_no_derivative_says_so(case):
     (curvature,) = torch.autograd.grad(normals.sum(), case.x, create_graph=True)
     with pytest.raises(ValueError, match="cannot differentiate a second derivative"):
         curvature.sum().backward()
-    (of_params,) = torch.autograd.grad(case.module(case.x).sum(), case.module.params, create_graph=True)
+    (of_params,) = torch.autograd.grad(
+        case.module(case.x).sum(), case.module.params, create_graph=True
+    )
     with pytest.raises(ValueError, match="gradient of the parameters"):
         of_params.sum().backward()
 
@@ -132,7 +154,10 @@ def test_changing_the_parameters_before_backward_is_an_error(case):
 
 
 def test_small_gradients_survive_float32_outputs(device, rng):
-    grid, network = HashGrid(n_levels=8, log2_hashmap_size=15, per_level_scale=1.5), MLP(n_neurons=64, n_hidden_layers=2)
+    grid, network = (
+        HashGrid(n_levels=8, log2_hashmap_size=15, per_level_scale=1.5),
+        MLP(n_neurons=64, n_hidden_layers=2),
+    )
     field, params = lively_field("cpu", rng, 3, 1, grid, network)
     module = pvt.Field(3, 1, encoding=grid, network=network, device=device)
     module.params.data.copy_(torch.from_numpy(params))
@@ -151,11 +176,18 @@ def test_adam_is_the_trainers_and_survives_its_state_dict(device, rng, adabound)
     field = small_field(device)
     trainer = Trainer(field, optimizer=Adam(learning_rate=0.01, l2_reg=0.1, adabound=adabound))
     param = torch.from_numpy(field.get_params().numpy()).to(device).requires_grad_()
-    options = {"lr": 0.01, "l2_reg": 0.1, "adabound": adabound, "n_matrix_params": oracle.n_matrix_params(field)}
+    options = {
+        "lr": 0.01,
+        "l2_reg": 0.1,
+        "adabound": adabound,
+        "n_matrix_params": oracle.n_matrix_params(field),
+    }
     optimizer = pvt.Adam([param], **options)
 
     for _ in range(4):
-        gradient = (rng.normal(size=field.n_params) * (rng.random(field.n_params) < 0.5)).astype(np.float32)
+        gradient = (rng.normal(size=field.n_params) * (rng.random(field.n_params) < 0.5)).astype(
+            np.float32
+        )
         trainer.set_gradient(gradient)
         trainer.optimizer_step()
         param.grad = torch.tensor(gradient, device=device)
@@ -169,7 +201,10 @@ def test_adam_is_the_trainers_and_survives_its_state_dict(device, rng, adabound)
 
 def test_adam_names_bad_options():
     param = torch.zeros(3, requires_grad=True)
-    for options, message in [({"lr": -1}, "learning_rate is -1"), ({"weight_decay": 1}, "no option weight_decay")]:
+    for options, message in [
+        ({"lr": -1}, "learning_rate is -1"),
+        ({"weight_decay": 1}, "no option weight_decay"),
+    ]:
         with pytest.raises(ValueError, match=message):
             pvt.Adam([param], **options)
 
@@ -226,9 +261,11 @@ import os, sys, torch, pixvox.torch as pvt
 from pixvox.fields import MLP, HashGrid, SphericalHarmonics
 import torch.distributed as dist
 rank = int(os.fork() == 0)
-dist.init_process_group("gloo", init_method="file://" + os.path.abspath("store"), rank=rank, world_size=2)
+store = "file://" + os.path.abspath("store")
+dist.init_process_group("gloo", init_method=store, rank=rank, world_size=2)
 def build():
-    field = pvt.Field(3, 3, encoding=HashGrid(n_levels=4, log2_hashmap_size=8), network=MLP(n_neurons=16, n_hidden_layers=1))
+    grid, mlp = HashGrid(n_levels=4, log2_hashmap_size=8), MLP(n_neurons=16, n_hidden_layers=1)
+    field = pvt.Field(3, 3, encoding=grid, network=mlp)
     return torch.nn.Sequential(field, pvt.Encoding(3, SphericalHarmonics())).to(DEVICE)
 x = torch.rand(2, 50, 3, generator=torch.Generator().manual_seed(0)).to(DEVICE)
 alone, shared = build(), torch.nn.parallel.DistributedDataParallel(build())

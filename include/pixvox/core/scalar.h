@@ -102,6 +102,25 @@ PIXVOX_SHARED float quick_sqrt(float x) {
 #endif
 }
 
+// The relative error grows with |x|, to about 1e-5 at the end of the range.
+PIXVOX_SHARED float quick_exp(float x) {
+#ifdef __CUDA_ARCH__
+  return __expf(x);
+#else
+  return expf(x);
+#endif
+}
+
+// log(1 + x) for x from 0 to 1, to a few parts in a million.
+PIXVOX_SHARED float quick_log1p(float x) {
+#ifdef __CUDA_ARCH__
+  return x < 0.1f ? x * (1 - x * (1 / 2.f - x * (1 / 3.f - x * (1 / 4.f - 0.2f * x))))
+                  : __logf(1 + x);
+#else
+  return log1pf(x);
+#endif
+}
+
 // Of pi * x. The GPU's form needs no table for large arguments, so it stays in registers.
 PIXVOX_SHARED void sin_cos_pi(float x, float& sine, float& cosine) {
 #ifdef __CUDA_ARCH__

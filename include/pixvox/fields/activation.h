@@ -20,7 +20,7 @@ enum class Activation {
 // NaN stays NaN, so that a diverged model shows in its loss.
 PIXVOX_SHARED float relu(float x) { return x < 0 ? 0 : x; }
 
-PIXVOX_SHARED float sigmoid(float x) { return quick_divide(1, 1 + expf(-x)); }
+PIXVOX_SHARED float sigmoid(float x) { return quick_divide(1, 1 + quick_exp(-x)); }
 
 // Of Softplus and Squareplus.
 inline constexpr float sharpness = 10;
@@ -30,16 +30,17 @@ PIXVOX_SHARED Dual activate(Activation activation, float x) {
   switch (activation) {
     case Activation::relu: return {relu(x), x > 0 ? 1.f : 0.f};
     case Activation::leaky_relu: return x > 0 ? Dual(x, 1) : Dual(0.01f * x, 0.01f);
-    case Activation::exponential: return {expf(x), expf(x)};
+    case Activation::exponential: return {quick_exp(x), quick_exp(x)};
     case Activation::sigmoid: return {sigmoid(x), sigmoid(x) * (1 - sigmoid(x))};
     case Activation::tanh: return {tanhf(x), 1 - tanhf(x) * tanhf(x)};
     case Activation::softplus:
-      return {relu(x) + log1pf(expf(-fabsf(sharpness * x))) / sharpness, sigmoid(sharpness * x)};
+      return {relu(x) + quick_log1p(quick_exp(-fabsf(sharpness * x))) * (1 / sharpness),
+              sigmoid(sharpness * x)};
     case Activation::squareplus: {
       const float s = sharpness * x, root = quick_sqrt(s * s + 4);
       // For negative s, s + root would cancel.
       const float sum = s < 0 ? quick_divide(4, root - s) : s + root;
-      return {sum / (2 * sharpness), quick_divide(sum, 2 * root)};
+      return {sum * (0.5f / sharpness), quick_divide(sum, 2 * root)};
     }
     case Activation::sine: {
       float sine, cosine;

@@ -11,6 +11,8 @@ inline constexpr int strip_bytes = 1024;
 // An output's 32 floats, and padding that keeps 16-byte accesses clear of bank conflicts.
 inline constexpr int output_column_bytes = 144;
 inline constexpr int reduction_bytes = 128;
+// Four strips of a wide hidden matrix. One such chunk arrives while another is in use.
+inline constexpr int weight_chunk_bytes = 64 * 256 * 2;
 
 // A wider layer's output does not fit in registers beside its input.
 PIXVOX_SHARED constexpr bool is_wide(int hidden_strips) { return hidden_strips > 8; }
@@ -24,7 +26,7 @@ struct MlpPlan {
   bool weights_on_chip;
   // Otherwise activations and gradients go to memory, and WeightGradient multiplies them.
   bool stash_on_chip;
-  bool warpgroups;  // Hopper's wgmma
+  bool warpgroups;  // Hopper's wgmma; weights that are not on chip then stream through it
   Place sums;       // of the weight gradient
   // In shared memory, which begins with a reduction's scratch and the weights.
   int strips_offset, strips_per_warp;
@@ -32,6 +34,11 @@ struct MlpPlan {
   int sums_offset;
   int signs_offset;
   int shared_bytes;
+
+  // The warps that go through the forward kernel's loop in step.
+  PIXVOX_SHARED constexpr int together() const {
+    return warpgroups && !weights_on_chip ? warps : lesser(warps, 4);
+  }
 };
 
 // Numbers the strips that a slab keeps.

@@ -34,7 +34,9 @@ def _weight(text: str) -> float:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="any picture that Pillow reads, or a mesh: .obj, .ply or .stl")
+    parser.add_argument(
+        "file", metavar="FILE", help="any picture that Pillow reads, or a mesh: .obj, .ply or .stl"
+    )
     parser.add_argument("--config", metavar="FILE", help="a tiny-cuda-nn JSON configuration")
     parser.add_argument(
         "--steps", metavar="N", type=whole_number(0, 2**31 - 1), default=1000, help="default: 1000"
@@ -51,7 +53,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_device(parser)
     parser.add_argument("-o", "--output", metavar="MODEL", help="save the model, as safetensors")
     parser.add_argument("--preview", metavar="PNG", help="draw the model")
-    parser.add_argument("--eikonal-weight", metavar="W", type=_weight, help="default: 0.001 for a mesh, 0 for a picture")
+    parser.add_argument(
+        "--eikonal-weight",
+        metavar="W",
+        type=_weight,
+        help="default: 0.001 for a mesh, 0 for a picture",
+    )
 
 
 @contextmanager
@@ -119,16 +126,27 @@ def run(options: argparse.Namespace) -> int:
     config = config or subject.default_config(options.steps)
 
     with blaming("the model" if options.config is None else quoted(options.config)):
-        field = Field(subject.n_inputs, subject.n_outputs, encoding=config.encoding, network=config.network, device=device, seed=options.seed)
+        field = Field(
+            subject.n_inputs,
+            subject.n_outputs,
+            encoding=config.encoding,
+            network=config.network,
+            device=device,
+            seed=options.seed,
+        )
         trainer = Trainer(
             field,
             loss=config.loss,
             optimizer=_averaged(config.optimizer, options.steps),
-            eikonal_weight=subject.eikonal_weight if options.eikonal_weight is None else options.eikonal_weight,
+            eikonal_weight=subject.eikonal_weight
+            if options.eikonal_weight is None
+            else options.eikonal_weight,
         )
     field.metadata |= subject.metadata
 
-    batch_size = options.batch_size or (subject.cpu_batch_size if device == "cpu" else GPU_BATCH_SIZE)
+    batch_size = options.batch_size or (
+        subject.cpu_batch_size if device == "cpu" else GPU_BATCH_SIZE
+    )
     with blaming(f"--batch-size {batch_size}"):
         sampler = subject.sampler(batch_size, options.steps, options.seed)
     with _deferred_interrupt() as interrupted:
@@ -147,7 +165,5 @@ def run(options: argparse.Namespace) -> int:
     if options.preview is not None:
         write_picture(options.preview, field, *subject.picture_size)
     place = device if device == "cpu" else f"{device} ({pixvox.device_info(device).name})"
-    print(
-        f"{subject.score(field)}, {trainer.n_steps} steps in {seconds:.2f} s on {place}"
-    )
+    print(f"{subject.score(field)}, {trainer.n_steps} steps in {seconds:.2f} s on {place}")
     return INTERRUPTED if interrupted.is_set() else 0

@@ -27,7 +27,9 @@ def _decode(data: bytes, kind: str) -> Mesh:
         # Only its ASCII matters, whatever encoding the comments and names are in.
         data = data.decode("utf-8-sig", errors="replace").encode()
     # From memory, so that no material or texture that it names is opened.
-    loaded: Any = trimesh.load(io.BytesIO(data), kind, force="mesh", process=False, skip_materials=True)
+    loaded: Any = trimesh.load(
+        io.BytesIO(data), kind, force="mesh", process=False, skip_materials=True
+    )
     vertices, faces = np.asarray(loaded.vertices, np.float64), np.asarray(loaded.faces, np.int64)
     if not faces.size:
         raise ValueError("it has no faces")

@@ -40,7 +40,9 @@ def _recorded_size(field: Field, path: str) -> tuple[int, int]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a file from 'pixvox fit -o'")
     parser.add_argument("-o", "--output", metavar="PNG", required=True, help="the picture to write")
-    parser.add_argument("--size", metavar="WxH", type=_parse_size, help="default: the photograph's, or 800x800")
+    parser.add_argument(
+        "--size", metavar="WxH", type=_parse_size, help="default: the photograph's, or 800x800"
+    )
     add_device(parser)
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import pixvox
 from pixvox._cli.meshes import is_mesh_name, read_mesh
 from pixvox._cli.pictures import SHAPE_PICTURE_SIZE, read_picture
-from pixvox.fields import L1, MLP, Adam, Config, ExponentialDecay, HashGrid, RelativeL2, Field
+from pixvox.fields import L1, MLP, Adam, Config, ExponentialDecay, Field, HashGrid, RelativeL2
 from pixvox.fields._image import ImageSampler, psnr
 from pixvox.fields._mesh import MeshSampler, intersection_over_union
 
@@ -51,15 +51,24 @@ class Shape:
     def __init__(self, path: str, device: str) -> None:
         self._mesh = read_mesh(path)
         self._device = device
-        self.metadata: dict[str, Any] = {"sdf": {"origin": self._mesh.origin, "size": self._mesh.size}}
+        self.metadata: dict[str, Any] = {
+            "sdf": {"origin": self._mesh.origin, "size": self._mesh.size}
+        }
 
     def default_config(self, steps: int) -> Config:
         adam = dataclasses.replace(_ADAM, learning_rate=3e-3)
         return Config(
-            encoding=HashGrid(n_levels=8, log2_hashmap_size=19, base_resolution=8, per_level_scale=1.7),
+            encoding=HashGrid(
+                n_levels=8, log2_hashmap_size=19, base_resolution=8, per_level_scale=1.7
+            ),
             network=MLP(n_neurons=64, n_hidden_layers=2, activation="Squareplus"),
             loss=L1(),
-            optimizer=ExponentialDecay(nested=adam, decay_base=0.5, decay_start=steps // 2, decay_interval=max(1, steps // 10)),
+            optimizer=ExponentialDecay(
+                nested=adam,
+                decay_base=0.5,
+                decay_start=steps // 2,
+                decay_interval=max(1, steps // 10),
+            ),
         )
 
     def sampler(self, batch_size: int, steps: int, seed: int) -> Sampler:

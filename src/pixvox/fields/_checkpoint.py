@@ -54,7 +54,8 @@ def tell_of_index_rule(n_input_dims: int, encoding: Encoding, how_to_switch: str
         log(
             Severity.WARNING,
             "tiny-cuda-nn 1.x and 2.0 index this grid differently, and a checkpoint does not say "
-            f"which made it; reading it by the rule of {'1.x' if ours == legacy else '2.0'}. {how_to_switch}",
+            f"which made it; reading it by the rule of {'1.x' if ours == legacy else '2.0'}. "
+            f"{how_to_switch}",
         )
 
 

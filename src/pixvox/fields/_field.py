@@ -202,10 +202,11 @@ class Field:
         return np.stack(channels, axis=-1) if rgba else value
 
     def device_function(self, name: str = "evaluate_field") -> str:
-        """Return C++20 source, for NVRTC or nvcc, that evaluates the field inside your own kernel.
+        """Return CUDA source that evaluates the field inside your own kernel.
 
         It defines ``name(params, inputs, outputs)``, where ``params`` is `working_params`, and the
         others are one sample's arrays of float. All lanes of a warp must call it together.
+        Give NVRTC ``-std=c++20 -default-device``, or nvcc ``-std=c++20``.
         """
         if self.precision != "float16":
             raise ArgumentError(

@@ -59,7 +59,8 @@ def _position_encoding(written: object, n_dims: int, finest: float | None) -> En
             if grid.n_levels > 1:
                 if finest is None:
                     raise ValueError(
-                        "it lacks per_level_scale; give finest_resolution, which is half an image's longer side or a volume's index scale"
+                        "it lacks per_level_scale; give finest_resolution, which is half "
+                        "an image's longer side or a volume's index scale"
                     )
                 span = np.float32(math.log(np.float32(finest) / np.float32(grid.base_resolution)))
                 options["per_level_scale"] = float(

@@ -50,14 +50,18 @@ class Mesh:
     def signed_distances(self, points: Floats) -> Floats:
         with needing_extra("mesh"):
             import igl
-        squares = igl.point_mesh_squared_distance(points.astype(np.float64), self.vertices, self.faces)[0]
+        squares = igl.point_mesh_squared_distance(
+            points.astype(np.float64), self.vertices, self.faces
+        )[0]
         return np.asarray(np.where(self.contains(points), -1, 1) * np.sqrt(squares), np.float32)
 
 
 def _training_points(mesh: Mesh, count: int, rng: np.random.Generator) -> Floats:
     """A quarter are anywhere. The rest are off the surface by a thousandth to a thirtieth."""
     areas = mesh.areas()
-    corners = mesh.vertices.astype(np.float32)[mesh.faces[rng.choice(len(areas), count, p=areas / areas.sum())]]
+    corners = mesh.vertices.astype(np.float32)[
+        mesh.faces[rng.choice(len(areas), count, p=areas / areas.sum())]
+    ]
     weights = rng.standard_exponential((count, 3, 1), np.float32)
     points = (corners * weights).sum(axis=1) / weights.sum(axis=1).clip(1e-30)
     points += 10 ** rng.uniform(-3, -1.5, (count, 1)) * rng.standard_normal((count, 3), np.float32)
@@ -71,7 +75,13 @@ class MeshSampler:
     def __init__(self, mesh: Mesh, batch_size: int, pool_size: int, seed: int, device: str) -> None:
         n_batches = max(1, pool_size // batch_size)
         # Taken first, so that a batch too large for memory fails before the long part.
-        self._batches = [(_core.empty((batch_size, 3), device=device), _core.empty((batch_size, 1), device=device)) for _ in range(n_batches)]
+        self._batches = [
+            (
+                _core.empty((batch_size, 3), device=device),
+                _core.empty((batch_size, 1), device=device),
+            )
+            for _ in range(n_batches)
+        ]
         points = _training_points(mesh, n_batches * batch_size, np.random.default_rng(seed))
         pools = points, mesh.signed_distances(points)[:, None]
         for number, batch in enumerate(self._batches):
@@ -95,7 +105,9 @@ def intersection_over_union(field: Field, mesh: Mesh) -> float:
 
 
 def _unit(vectors: NDArray[np.floating]) -> Floats:
-    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-30), np.float32)
+    return np.asarray(
+        vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-30), np.float32
+    )
 
 
 # The camera looks at the cube's centre from the front, a little right and above, with y up.
@@ -134,7 +146,9 @@ def shaded_bands(field: Field, width: int, height: int) -> Iterator[tuple[slice,
         rows = slice(top, min(height, top + band_height))
         across = (np.arange(width) + 0.5 - width / 2)[:, None] * _RIGHT
         down = (np.arange(top, rows.stop) + 0.5 - height / 2)[:, None, None] * _UP
-        directions = _unit((across - down) * (_VIEW_WIDTH / min(width, height)) - _BACK).reshape(-1, 3)
+        directions = _unit((across - down) * (_VIEW_WIDTH / min(width, height)) - _BACK).reshape(
+            -1, 3
+        )
         colours = np.ones_like(directions)
         try:
             hits, points = _traced(field, directions)

@@ -137,13 +137,13 @@ def narrowed(values: NDArray[np.float32], dtype: np.dtype[Any]) -> NDArray[Any]:
 def _bytes_of(array: NDArray[Any]) -> bytes:
     if array.nbytes > _LARGEST_BLOB:
         raise ArgumentError(
-            f"a snapshot's arrays may take 4 GiB each, and one takes {array.nbytes} bytes; use Field.save"
+            f"a snapshot's arrays may take 4 GiB each, not {array.nbytes} bytes; use Field.save"
         )
     return array.tobytes()
 
 
 def write(path: FilePath, snapshot: Mapping[str, Any]) -> None:
-    """Arrays become binary data. A name that ends in .json gives JSON, and any other MessagePack."""
+    """Arrays become binary data. A name that ends in .json gives JSON, any other MessagePack."""
     import msgpack
 
     if Path(path).suffix.lower() == ".json":

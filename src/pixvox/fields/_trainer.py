@@ -34,8 +34,8 @@ class Trainer:
     """Fits a field's parameters, in place, to batches of positions and target values.
 
     A batch is float32 ``inputs`` of shape ``(..., n_input_dims)`` and float32 ``targets`` of shape
-    ``(..., n_output_dims)``, on the field's device or on the host. ``pdf``, shaped like ``targets``,
-    is the density that each was sampled with, and divides its term of the loss.
+    ``(..., n_output_dims)``, on the field's device or on the host. ``pdf``, shaped like
+    ``targets``, is the density that each was sampled with, and divides its term of the loss.
 
     On a GPU, calls return before their work has ended; only `read_loss`, `learning_rate`,
     `n_steps` and snapshots wait for it.
@@ -218,7 +218,7 @@ class Trainer:
         snapshots.write(path, snapshot)
 
     def load_snapshot(self, path: FilePath) -> None:
-        """Read the parameters, and the optimizer's state if it is there. A bad file changes nothing."""
+        """Read the parameters, and any state of the optimizer. A bad file changes nothing."""
         field = self._field
         writes: Writes = []
         with snapshots.reading(path) as snapshot:

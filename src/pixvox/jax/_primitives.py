@@ -79,14 +79,14 @@ def _results(*arguments: Any, settings: Settings, wanted: tuple[int, ...]) -> li
     shapes = [arguments[i].shape for i in wanted] or [
         (*arguments[_X].shape[:-1], settings.model.n_output_dims)
     ]
-    return [ShapedArray(shape, jnp.float32) for shape in shapes]  # type: ignore[no-untyped-call]
+    return [ShapedArray(shape, jnp.float32) for shape in shapes]
 
 
 def _lowered(*arguments: Any, settings: Settings, wanted: tuple[int, ...], rounds: bool) -> Any:
     results = [
         jax.ShapeDtypeStruct(r.shape, r.dtype)
         for r in _results(*arguments, settings=settings, wanted=wanted)
-    ]  # type: ignore[no-untyped-call]
+    ]
     params, *others = arguments
     if not others[0].size:
         return [jnp.zeros(result.shape, result.dtype) for result in results]
@@ -160,8 +160,8 @@ def _transpose(cotangent: Any, *arguments: Any, settings: Settings, moving: tupl
 
 _pass = Primitive("pixvox_field")
 _pass.multiple_results = True
-_pass.def_abstract_eval(_results)  # type: ignore[no-untyped-call]
-_pass.def_impl(jax.jit(_pass.bind, static_argnames=("settings", "wanted")))  # type: ignore[no-untyped-call]
+_pass.def_abstract_eval(_results)
+_pass.def_impl(jax.jit(_pass.bind, static_argnames=("settings", "wanted")))
 for _platform in ("cpu", "cuda"):
     _lowering = functools.partial(_lowered, rounds=_platform == "cuda")
     mlir.register_lowering(_pass, mlir.lower_fun(_lowering), _platform)
@@ -172,8 +172,8 @@ batching.primitive_batchers[_pass] = lambda arguments, axes, **static: _batched(
 
 # The change of a pass's last result. It is linear in its last arguments, which are tangents.
 _tangent = Primitive("pixvox_field_tangent")
-_tangent.def_abstract_eval(_tangent_result)  # type: ignore[no-untyped-call]
-_tangent.def_impl(_forward_mode)  # type: ignore[no-untyped-call]
+_tangent.def_abstract_eval(_tangent_result)
+_tangent.def_impl(_forward_mode)
 mlir.register_lowering(_tangent, mlir.lower_fun(_forward_mode, multiple_results=False))
 ad.primitive_transposes[_tangent] = _transpose
 batching.primitive_batchers[_tangent] = lambda arguments, axes, **static: _batched(

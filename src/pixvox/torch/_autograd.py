@@ -59,7 +59,7 @@ class Forward(Function):
         if torch.is_grad_enabled():
             of_x, of_params = _Backward.apply(
                 x, params, gradient, working, max_level, context, wanted, ctx.passes, ctx.is_strict
-            )  # type: ignore[no-untyped-call]
+            )
         else:
             of_x, of_params = ctx.passes.backward(x, working, max_level, gradient, *wanted, context)
         # DistributedDataParallel waits for a gradient of every parameter, empty or not.
@@ -106,7 +106,7 @@ class _Backward(Function):
                 ctx.needs_input_grad[:3],
                 ctx.passes,
                 ctx.is_strict,
-            )  # type: ignore[no-untyped-call]
+            )
         return *results, *[None] * 6
 
 
@@ -154,5 +154,5 @@ class ValueAndGradient(Function):
         wanted = *ctx.needs_input_grad[:2], False
         of_x, of_params, _ = _SecondOrder.apply(
             x, params, one_hot, direction, of_value, working, max_level, wanted, ctx.passes, True
-        )  # type: ignore[no-untyped-call]
+        )
         return of_x, of_params, None, None, None

@@ -88,8 +88,9 @@ class Module(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return (
-            f"n_input_dims={self.n_input_dims}, n_output_dims={self.n_output_dims}, seed={self.seed}, "
-            f"dtype={self.dtype}, hyperparams={self.native_tcnn_module.hyperparams()}"
+            f"n_input_dims={self.n_input_dims}, n_output_dims={self.n_output_dims}, "
+            f"seed={self.seed}, dtype={self.dtype}, "
+            f"hyperparams={self.native_tcnn_module.hyperparams()}"
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -97,13 +98,13 @@ class Module(torch.nn.Module):
         return state | {_RULE_KEY: checkpoints.index_rule_of(self.native_tcnn_module._encoding)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({key: value for key, value in state.items() if key != _RULE_KEY})  # type: ignore[no-untyped-call]
+        super().__setstate__({key: value for key, value in state.items() if key != _RULE_KEY})
         self.native_tcnn_module = self._native_tcnn_module()
         with _C.native_errors():
             self.params.data = self._fitted("params", self.params.data, state.get(_RULE_KEY))
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         # Beside the state's keys, where tiny-cuda-nn does not look.
         own_metadata = getattr(destination, "_metadata", {}).get(prefix[:-1], {})
         own_metadata[_RULE_KEY] = checkpoints.index_rule_of(self.native_tcnn_module._encoding)
@@ -124,7 +125,7 @@ class Module(torch.nn.Module):
                     self.params.new_empty(state_dict[key].shape),
                     None,
                 )
-        super()._load_from_state_dict(state_dict, prefix, local_metadata, *others)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *others)
 
     def _fitted(self, name: str, stored: Tensor, rule: str | None) -> Tensor:
         """Take on the layout and rule of stored parameters, and return them as this needs them."""
