@@ -49,7 +49,16 @@ def test_errors_are_also_built_in_ones(error, builtin):
     assert issubclass(error, pv.PixvoxError)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/fields.md", "docs/training.md", "docs/checkpoints.md", "docs/frameworks.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/fields.md",
+        "docs/training.md",
+        "docs/checkpoints.md",
+        "docs/frameworks.md",
+    ],
+)
 def test_the_manuals_examples_run(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     result = run_python("\n".join(blocks), cwd=tmp_path)

@@ -9,11 +9,13 @@ from pixvox import _core
 from .timing import best_device, median_seconds
 from .workloads import WORKLOADS, eikonal_training
 
-OPTIONS = {
-    "deterministic": {"deterministic": True},
-    "no_jit": {"jit_fusion": False},
-    "bfloat16": {"precision": "bfloat16"},
-    "float32": {"precision": "float32"},
+VARIANTS = {
+    **{
+        f"{name} deterministic": {"deterministic": True}
+        for name in ("image", "volume", "rays", "large", "small")
+    },
+    **{f"{name} no_jit": {"jit_fusion": False} for name in ("image", "mlp64", "mlp128", "mlp256")},
+    **{f"mlp64 {precision}": {"precision": precision} for precision in ("bfloat16", "float32")},
 }
 
 
@@ -49,15 +51,14 @@ class Times:
 class Options:
     """What the options that trade speed for something else cost in a training step."""
 
-    params: ClassVar = [["image", "volume", "mlp64"], list(OPTIONS)]
-    param_names: ClassVar = ["workload", "option"]
+    params: ClassVar = list(VARIANTS)
+    param_names: ClassVar = ["variant"]
     unit = "seconds"
     timeout = 300
 
-    def track_step(self, name: str, option: str) -> float:
-        device = best_device()
-        trainer = WORKLOADS[name].trainer(device, **OPTIONS[option])
-        batches = WORKLOADS[name].batches(device)
+    def track_step(self, variant: str) -> float:
+        device, workload = best_device(), WORKLOADS[variant.split()[0]]
+        trainer, batches = workload.trainer(device, **VARIANTS[variant]), workload.batches(device)
         return median_seconds(lambda: trainer.step(*next(batches)), device)
 
 

@@ -11,22 +11,37 @@ namespace {
 constexpr int64_t params_at_once = 1 << 21;
 constexpr int64_t header_bytes = 256;
 
-// Raises `largest` to a bound on every finite share of level blockIdx.y.
-// Floor: one read of the gradient.
-__global__ void bound_shares(const __grid_constant__ JobList<GridLevel> levels, const GridView grid,
-                             float* largest) {
-  const GridLevel level = levels.jobs[blockIdx.y];
-  const Samples& samples = grid.samples;
+constexpr int rows_per_thread = 8;
+
+// Raises `largest` to a bound on every finite share. A block takes one pair of stored columns.
+// `steepest` bounds the derivative of a blend weight. Floor: one read of the gradient.
+template <class T>
+__global__ void bound_shares(const Samples samples, int width, float steepest, float* largest) {
+  const Features& gradient = samples.features;
+  const int first_column = 2 * static_cast<int>(blockIdx.y) - gradient.first_column % 2;
+  const int64_t first_row = int64_t{blockIdx.x} * blockDim.x * rows_per_thread + threadIdx.x;
+  const auto row_of = [&](int i) {
+    return lesser<int64_t>(first_row + i * blockDim.x, gradient.rows - 1);
+  };
+  gpu::Pack<T, 2> pairs[rows_per_thread];
+  float factors[rows_per_thread];
+#pragma unroll
+  for (int i = 0; i < rows_per_thread; ++i) {
+    pairs[i] = gpu::pack_at<2>(gradient.column<T>(first_column) + 2 * row_of(i));
+    factors[i] = gradient.scale(row_of(i));
+  }
   float bound = 0;
-#pragma unroll 4
-  for (int64_t row = gpu::first_index(); row < samples.features.rows; row += gpu::index_stride()) {
-    // No blend weight is steeper than 1.5.
+#pragma unroll
+  for (int i = 0; i < rows_per_thread; ++i) {
     float motion = 0;
     for (int d = 0; samples.direction && d < samples.n_dims; ++d)
-      motion += 1.5f * fabsf(level.scale * samples.direction[row * samples.n_dims + d]);
-    for (int column = level.column; column < level.column + grid.rules.n_features; ++column) {
-      float share = fabsf(samples.feature<float>(row, column));
-      if (samples.direction) share = share * motion + fabsf(samples.slopes.get(row, column));
+      motion += steepest * fabsf(samples.direction[row_of(i) * samples.n_dims + d]);
+#pragma unroll
+    for (int column = 0; column < 2; ++column) {
+      if (first_column + column < 0 || first_column + column >= width) continue;
+      float share = fabsf(convert<float>(pairs[i][column]) * factors[i]);
+      if (samples.direction)
+        share = share * motion + fabsf(samples.slopes.get(row_of(i), first_column + column));
       if (isfinite(share)) bound = fmaxf(bound, share);
     }
   }
@@ -86,10 +101,14 @@ void run(const GridBackward& op, Gpu gpu) {
   const int64_t rows = op.samples.features.rows;
   float* largest = static_cast<float*>(op.scratch);
   gpu::check(cudaMemsetAsync(op.scratch, 0, scratch_bytes(op, gpu), gpu.stream), "clear memory");
-  for_each_list(op.levels, [&](const JobList<GridLevel>& levels) {
-    gpu::launch_kernel(bound_shares, {dim3(gpu::blocks_for(divide_up(rows, 16)), levels.count)},
-                       gpu, levels, GridView(op), largest);
-  });
+  const Features& gradient = op.samples.features;
+  const int width = op.rules.n_levels * op.rules.n_features;
+  const float finest = greater(std::abs(op.levels.front().scale), std::abs(op.levels.back().scale));
+  const dim3 blocks(divide_up(rows, rows_per_thread * gpu::default_block_size),
+                    divide_up(width + gradient.first_column % 2, 2));
+  gpu::launch_kernel(
+      gradient.values.dtype == DType::f16 ? bound_shares<__half> : bound_shares<float>, {blocks},
+      gpu, op.samples, width, 1.5f * finest, largest);
   // A sample's shares add up to at most twice its bound.
   GradientSink sink{
       op.table_gradient,

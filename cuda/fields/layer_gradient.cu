@@ -83,27 +83,29 @@ struct Patch {
 template <class T>
 class Panel {
  public:
-  __device__ Panel(const Features& features, int first_column)
+  __device__ Panel(const Features& features, int first_column, int64_t slab)
       : tile_stride_(tile_size * features.pitch), slab_stride_(features.slab_stride) {
     last_tile_ = lesser(side<T>, (features.columns - first_column) / tile_size) - 1;
-    own_ = features.column<T>(first_column + gpu::lane() / 4 * 2) + gpu::lane() % 4 * 8;
-    const int line = gpu::lane() / Patch<T>::words;
-    line_ = features.column<T>(first_column + lesser(2 * line, last_tile_ * tile_size + 14)) +
-            gpu::lane() % Patch<T>::words * 32;
+    own_ = features.column<T>(first_column + gpu::lane() / 4 * 2) + slab * slab_stride_ +
+           gpu::lane() % 4 * 8;
   }
 
-  __device__ void load(int64_t slab, int half) {
-    const T* first = own_ + slab * slab_stride_ + half * 2 * tile_size;
+  __device__ void load(int half) {
 #pragma unroll
     for (int i = 0; i < side<T>; ++i)
-      patches[half][i].load(first + lesser(i, last_tile_) * tile_stride_);
+      patches[half][i].load(own_ + lesser(i, last_tile_) * tile_stride_ + half * 2 * tile_size);
   }
-  __device__ void prefetch(int64_t slab) const { gpu::prefetch_to_l2(line_ + slab * slab_stride_); }
+  __device__ void advance() { own_ += slab_stride_; }
+  // The four lanes of a pair of columns each take one tile's line.
+  __device__ void prefetch() const {
+    gpu::prefetch_to_l2(own_ + lesser(gpu::lane() % 4, last_tile_) * tile_stride_ +
+                        prefetched_slabs * slab_stride_);
+  }
 
   Patch<T> patches[2][side<T>];  // of each half of a slab
 
  private:
-  const T *own_, *line_;
+  const T* own_;
   int64_t tile_stride_;
   int slab_stride_, last_tile_;
 };
@@ -121,9 +123,10 @@ __global__ void __launch_bounds__(gpu::default_block_size, 1)
   const auto scale_of = [&](int64_t slab) {
     return product.delta.scale(slab * Features::slab_rows);
   };
-  Panel<T> deltas(product.delta, square.first_row), inputs(product.input, square.first_column);
+  Panel<T> deltas(product.delta, square.first_row, begin),
+      inputs(product.input, square.first_column, begin);
 #pragma unroll
-  for (int half = 0; half < 2; ++half) deltas.load(begin, half), inputs.load(begin, half);
+  for (int half = 0; half < 2; ++half) deltas.load(half), inputs.load(half);
 
   // All slabs are brought to the scale of the run's largest.
   float scale = 0;
@@ -134,13 +137,19 @@ __global__ void __launch_bounds__(gpu::default_block_size, 1)
 
   FloatTile sums[S][S] = {};
   float slab_scale = scale_of(begin);
-  for (int64_t slab = begin; slab < end; ++slab) {
-    const int64_t next = lesser(slab + 1, end - 1),
-                  rows = product.delta.rows - slab * Features::slab_rows;
+  const float* scales = product.delta.slab_scales ? product.delta.slab_scales + begin : nullptr;
+  int rows = lesser(product.delta.rows, end * Features::slab_rows) - begin * Features::slab_rows;
+  for (; rows > 0; rows -= Features::slab_rows) {
     [[maybe_unused]] const __half2 ratio = __float2half2_rn(slab_scale * per_scale);
-    slab_scale = scale_of(next);
-    if (slab + prefetched_slabs < end)
-      deltas.prefetch(slab + prefetched_slabs), inputs.prefetch(slab + prefetched_slabs);
+    if (rows > Features::slab_rows) {
+      deltas.advance(), inputs.advance();
+      if (scales) slab_scale = *++scales;
+    }
+    // One warp asks for each panel: more would only take up L2's time.
+    if (rows > (prefetched_slabs + 1) * Features::slab_rows) {
+      if (square.first_column == 0) deltas.prefetch();
+      if (square.first_row == 0) inputs.prefetch();
+    }
     if (rows < Features::slab_rows) {
 #pragma unroll
       for (int i = 0; i < 2 * S; ++i) {
@@ -155,7 +164,7 @@ __global__ void __launch_bounds__(gpu::default_block_size, 1)
 #pragma unroll
       for (int i = 0; i < S; ++i)
         left[i] = deltas.patches[half][i].tile(), right[i] = inputs.patches[half][i].tile();
-      deltas.load(next, half), inputs.load(next, half);
+      deltas.load(half), inputs.load(half);
       if constexpr (std::is_same_v<T, __half>) {
 #pragma unroll
         for (int i = 0; i < 4 * S; ++i) {

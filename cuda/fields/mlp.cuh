@@ -136,13 +136,20 @@ class Layers {
     const int matrix = shape_.n_hidden_layers;
     const HalfStrip leading = delta(0);
     const auto weights = weights_.matrix(shape_, matrix);
-    return layer<1>(
+    // A wide layer's loop is not unrolled, so it takes several strips to have loads in flight.
+    constexpr int strips = is_wide(N) ? 4 : 1;
+    return layer<strips>(
         slots_.delta(matrix - 1),
-        [&](FloatStrip(&sums)[1], int n) {
-          multiply_add(sums[0], leading, weights.template load<Operand::right, true>(0, n));
+        [&](FloatStrip(&sums)[strips], int first) {
+          const auto add = [&](int k, const HalfStrip& above) {
+#pragma unroll
+            for (int i = 0; i < strips; ++i)
+              multiply_add(sums[i], above,
+                           weights.template load<Operand::right, true>(k, first + i));
+          };
+          add(0, leading);
 #pragma unroll 1
-          for (int k = 1; k < slots_.outputs; ++k)
-            multiply_add(sums[0], delta(k), weights.template load<Operand::right, true>(k, n));
+          for (int k = 1; k < slots_.outputs; ++k) add(k, delta(k));
         },
         [&](int n, const FloatStrip& sums) { return through_activation(matrix, n, sums); });
   }
@@ -208,21 +215,23 @@ class Layers {
     if constexpr (Model::warpgroups && Group == 4) {
       gpu::SharedMatrix weights;
       if constexpr (Model::streams) {
-        weights = weights_.template take<Backwards>(shape_, matrix, first);
-        first = 0;
+        weights = weights_.template take<Backwards>(first);
       } else {
         weights = weights_.matrix(shape_, matrix);
       }
+      const int strip = Model::streams ? 0 : first;
       gpu::warpgroup::begin();
 #pragma unroll
       for (int i = 0; i < 2 * Depth; ++i) {
         const int k = i / 2, m = i % 2;
         gpu::warpgroup::multiply<Backwards>(
             sums[0].tiles[m], sums[1].tiles[m], sums[2].tiles[m], sums[3].tiles[m], in[k].tiles[m],
-            gpu::warpgroup::describe<Backwards>(weights, Backwards ? k : first,
-                                                Backwards ? first : k),
+            gpu::warpgroup::describe<Backwards>(weights, Backwards ? k : strip,
+                                                Backwards ? strip : k),
             k > 0);
       }
+      if constexpr (Model::streams)
+        weights_.template request_next<Backwards>(shape_, matrix, first);
       gpu::warpgroup::wait();
 #pragma unroll
       for (int i = 0; i < 8; ++i) gpu::warpgroup::collect(sums[i / 2].tiles[i % 2]);

@@ -68,6 +68,7 @@ struct SpilledStrips {
 // Both kinds of input are fetched while the warp still works on the slab before. `begin` makes the
 // fetched slab the present one, and `for_each` visits its strips.
 
+template <class Model>
 class StoredInput {
  public:
   __device__ StoredInput(const MlpPass& op, const MlpShape& shape, int64_t index)
@@ -90,7 +91,7 @@ class StoredInput {
     for (int k = 0; k < n_fetched; ++k) {
       if (k == 0 || k < n_strips_) visit(k, slab_.without_missing_rows(fetched_[k]));
     }
-    PIXVOX_UNROLL_IF_FIXED
+#pragma unroll(Model::is_fixed ? 6 : 1)
     for (int k = n_fetched; k < n_strips_; ++k)
       visit(k, slab_.without_missing_rows(slab_.load(features_, k)));
   }
@@ -180,7 +181,7 @@ __device__ auto first_input(const MlpPass& op, const MlpShape& shape, int64_t in
   if constexpr (Model::encodes) {
     return EncodedInput<Model>(op, shape, index);
   } else {
-    return StoredInput(op, shape, index);
+    return StoredInput<Model>(op, shape, index);
   }
 }
 

@@ -88,17 +88,23 @@ class StreamedWeights : public StagedWeights {
     request(shape, 0);
   }
 
-  // The rows of a matrix that make four strips from `first` on, or its columns if `Backwards`.
+  // The rows of the present matrix that make four strips from `first` on, or its columns if
+  // `Backwards`.
   template <bool Backwards>
-  __device__ gpu::SharedMatrix take(const MlpShape& shape, int matrix, int first) const {
-    const int matrices = shape.n_hidden_layers - 1;
-    const int chunk = (Backwards ? 2 * matrices - matrix : matrix - 1) * per_matrix + first / 4;
+  __device__ gpu::SharedMatrix take(int first) const {
     wait();
     gpu::warpgroup::publish_stores();
     __syncthreads();
-    request(shape, chunk + 1 == (trains_ ? 2 : 1) * matrices * per_matrix ? 0 : chunk + 1);
     constexpr int step = gpu::SharedMatrix::quadrant_bytes;
-    return {place(chunk), (Backwards ? 8 : lines_per_row) * step, step};
+    return {place(first / 4), (Backwards ? 8 : lines_per_row) * step, step};
+  }
+
+  // Follows each `take`, once the products have been started.
+  template <bool Backwards>
+  __device__ void request_next(const MlpShape& shape, int matrix, int first) const {
+    const int matrices = shape.n_hidden_layers - 1;
+    const int next = (Backwards ? 2 * matrices - matrix : matrix - 1) * per_matrix + first / 4 + 1;
+    request(shape, next == (trains_ ? 2 : 1) * matrices * per_matrix ? 0 : next);
   }
 
   __device__ static void wait() { asm volatile("cp.async.wait_all;" ::: "memory"); }
@@ -115,11 +121,15 @@ class StreamedWeights : public StagedWeights {
     const int across_bits = backwards ? 3 : 5;
     const uint4* source = params_ + shape.offset(backwards ? 2 * matrices - turn : turn + 1) / 8 +
                           part * (backwards ? 8 : 64 * lines_per_row);
-#pragma unroll 2
-    for (unsigned line = threadIdx.x; line < weight_chunk_bytes / 16; line += blockDim.x) {
-      const unsigned quadrant = line / 8, row = (quadrant >> across_bits) * 8 + line % 8;
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(place(chunk) + 16 * line),
-                   "l"(source + row * lines_per_row + (quadrant & ((1 << across_bits) - 1)))
+    constexpr int threads = most_mlp_warps * gpu::warp_size;
+    const unsigned quadrant = threadIdx.x / 8,
+                   row = (quadrant >> across_bits) * 8 + threadIdx.x % 8;
+    source += row * lines_per_row + (quadrant & ((1 << across_bits) - 1));
+#pragma unroll
+    for (int pass = 0; pass < weight_chunk_bytes / 16 / threads; ++pass) {
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(
+                       place(chunk) + 16 * (threadIdx.x + pass * threads)),
+                   "l"(source + pass * (threads >> across_bits) * lines_per_row)
                    : "memory");
     }
   }

@@ -69,7 +69,8 @@ MlpPlan plan_mlp(const MlpShape& shape, const KernelVariant& variant, const Plan
         variant.trains && target.is_small_batch ? greater(fewest_warps, 4) : most_mlp_warps;
     for (int warps = most_warps; warps >= fewest_warps; warps /= 2) {
       const bool has_warpgroups = target.is_compiled && target.compute_capability == 90;
-      const bool can_stream = is_wide(strips) && shape.n_hidden_layers > 1 && warps >= 4;
+      const bool can_stream =
+          is_wide(strips) && shape.n_hidden_layers > 1 && warps == most_mlp_warps;
       MlpPlan plan{
           .warps = warps,
           .resident = (variant.trains ? stash_on_chip && strips <= 2 : strips <= 4) ? 2 : 1,

@@ -79,9 +79,19 @@ void Trainer::score_outputs(const Batch& batch, const Array& outputs, float* sla
     scratch.launch(noise);
     scratch.launch(Advance{draws, static_cast<uint64_t>(noise.n_draws())});
   }
-  const Objective objective{
-      is_external ? LossType::external : loss_.type, batch.targets.use_reals(call),
-      batch.densities.use_if_given<float>(call), 1 / static_cast<float>(outputs.view.size())};
+  Objective objective{is_external ? LossType::external : loss_.type, batch.targets.use_reals(call),
+                      batch.densities.use_if_given<float>(call),
+                      1 / static_cast<float>(outputs.view.size())};
+  const bool is_constant = loss_.constant_gradient && !is_external;
+  if (is_constant) {
+    const Array repeated = scratch.take_array(outputs.shape(), DType::f32);
+    Matrix one_row = matrix_of(repeated);
+    one_row.data = loss_.constant_gradient.use(call);
+    one_row.row_stride = 0;
+    scratch.launch(TrimAndCast{one_row, matrix_of(repeated)});
+    objective.targets.data = repeated.view.data;
+    objective.weight = 1;
+  }
   if (loss_.formula && !is_external) {
     scratch.launch(Score<FormulaObjective>{
         {objective, *loss_.formula}, Activation::none, matrix_of(outputs), {}, slab_losses});
@@ -89,6 +99,9 @@ void Trainer::score_outputs(const Batch& batch, const Array& outputs, float* sla
     scratch.launch(
         Score<Objective>{objective, Activation::none, matrix_of(outputs), {}, slab_losses});
   }
+  if (is_constant)
+    scratch.launch(ZeroBytes{
+        slab_losses, divide_up(batch.rows(), Features::slab_rows) * int64_t{sizeof(float)}});
 }
 
 }  // namespace pixvox::fields

@@ -250,6 +250,7 @@ cdef extern from "pixvox/fields/trainer.h" namespace "pixvox::fields" nogil:
     cppclass TrainingLoss:
         LossType type
         shared_ptr[Formula] formula
+        Array constant_gradient
         float eikonal_weight
         float perturbation_sigma
         uint64_t noise_seed

@@ -16,6 +16,8 @@ cdef fields.TrainingLoss training_loss(dict options) except *:
     loss.type = options["type"]
     if options["formula"] is not None:
         loss.formula = make_formula(options["formula"])
+    if options["constant_gradient"] is not None:
+        loss.constant_gradient = (<Array?>options["constant_gradient"]).native
     loss.eikonal_weight = options["eikonal_weight"]
     loss.perturbation_sigma = options["perturbation_sigma"]
     loss.noise_seed = options["noise_seed"]

@@ -8,6 +8,7 @@ import pytest
 
 import oracle
 import oracle_encodings
+from encoding_cases import every_case
 from pixvox.fields import L2, MLP, Adam, DenseGrid, HashGrid, Novograd, Shampoo, TiledGrid, Trainer
 from pixvox.fields._native import build_model
 from support import (
@@ -215,3 +216,20 @@ def test_small_gradients_survive_in_the_trainer(path, rng):
     )
     assert_close(got, want, network_tolerance(device))
     assert (got != 0).sum() > 0.999 * (want != 0).sum()
+
+
+@every_case
+def test_deterministic_gradients_of_every_encoding(backend, rng, n_dims, encoding):
+    device, dtype = backend
+    x = rng.random((301, n_dims), np.float32)
+    params, g = random_case(rng, encoding, x)
+    model, given = (
+        build_model(n_dims, encoding),
+        (on(device, x), on(device, params, dtype), on(device, g, dtype)),
+    )
+
+    for differentiate in (
+        model.backward,
+        functools.partial(model.second_order, direction=given[0]),
+    ):
+        assert_close(differentiate(*given, deterministic=True)[-2], differentiate(*given)[-2], 1e-5)

@@ -152,3 +152,24 @@ def test_other_precisions_odd_widths_and_biases_train(device, rng, precision, op
     assert trainer.read_loss() < 1e-3
     working = torch.from_dlpack(field.working_params)
     assert torch.equal(working, torch.from_dlpack(field.get_params()).to(working.dtype))
+
+
+def test_a_constant_gradient_ignores_the_targets_and_the_batch_size(device, rng):
+    field, _ = lively_field(device, rng, 2, 3, SMALL_GRID, SMALL_MLP)
+    trainer, (x, pdf) = (
+        Trainer(field, loss=pv.fields.ConstantGradient(gradient=[1, -2, 0])),
+        smooth_batch(rng, 300),
+    )
+
+    trainer.backward(x, np.full_like(pdf, np.nan), pdf=pdf)
+
+    want = field.backward(on(device, x), on(device, [1, -2, 0] / pdf))
+    assert_close(trainer.get_gradient(), want.params, 1e-3)
+    assert trainer.read_loss() == 0
+
+
+def test_half_parameters_can_be_set(device, rng):
+    field = small_field(device)
+    params = rng.normal(size=field.n_params).astype(np.float16)
+    field.set_params(params)
+    np.testing.assert_array_equal(field.get_params().numpy(), params)

@@ -87,7 +87,7 @@ def test_the_surface_of_a_module():
     assert _torch_precision(native.output_precision()) == torch.float16
     assert repr(module).startswith(
         "NetworkWithInputEncoding(n_input_dims=3, n_output_dims=2, seed=5, "
-"dtype=torch.float16, hyperparams={"
+        "dtype=torch.float16, hyperparams={"
     )
     assert not hasattr(tcnn, "__version__")
     module.jit_fusion = True
@@ -301,3 +301,14 @@ def test_nerfstudios_nerfacto_field_trains(device, installed):
     pytest.importorskip("nerfstudio")
     result = run_python(NERFACTO.replace("DEVICE", repr(device)), env=installed)
     assert result.returncode == 0, result.stderr
+
+
+def test_it_compiles_whole(device):
+    module = tcnn.NetworkWithInputEncoding(3, 2, GRID, NETWORK).to(device)
+    x = torch.rand(50, 3, device=device)
+
+    y = torch.compile(module, fullgraph=True, backend="aot_eager")(x)
+
+    got, want = (torch.autograd.grad(out.sum(), module.params)[0] for out in (y, module(x)))
+    assert torch.equal(y, module(x))
+    assert_close(host(got), host(want), 1e-5)

@@ -46,6 +46,7 @@ struct Params {
 struct TrainingLoss {
   LossType type;
   std::shared_ptr<Formula> formula;  // if set, it stands in for the type
+  Array constant_gradient;           // if set, each output's, for a formula that multiplies by it
   float eikonal_weight;
   float perturbation_sigma;
   uint64_t noise_seed, first_noise_draw;

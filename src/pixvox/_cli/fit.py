@@ -25,6 +25,8 @@ GPU_BATCH_SIZE = 1 << 18
 # Reading the loss waits for the GPU, so it is not done at every step there.
 GPU_STEPS_PER_REPORT = 25
 MOST_AVERAGED_STEPS = 10
+# A compilation takes seconds, and saves a fraction of a millisecond a step.
+STEPS_WORTH_COMPILING = 20_000
 
 
 def _weight(text: str) -> float:
@@ -133,6 +135,7 @@ def run(options: argparse.Namespace) -> int:
             network=config.network,
             device=device,
             seed=options.seed,
+            jit_fusion=None if options.steps >= STEPS_WORTH_COMPILING else False,
         )
         trainer = Trainer(
             field,

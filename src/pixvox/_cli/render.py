@@ -51,6 +51,8 @@ def run(options: argparse.Namespace) -> int:
     check_outputs({"MODEL": options.model}, {"--output": options.output})
     with blaming(quoted(options.model)):
         field = Field.load(options.model, device=options.device)
+    # One picture is drawn sooner than a kernel is compiled.
+    field.jit_fusion = False
     if field.n_output_dims > {2: 4, 3: 1}.get(field.n_input_dims, 0):
         raise ArgumentError(
             f"{quoted(options.model)} maps {field.n_input_dims} inputs to {field.n_output_dims} "

@@ -25,6 +25,7 @@ from pixvox.fields._instant_ngp import InstantNgp, load_instant_ngp
 from pixvox.fields._losses import (
     L1,
     L2,
+    ConstantGradient,
     CrossEntropy,
     Loss,
     Mape,
@@ -75,6 +76,7 @@ __all__ = [
     "Composite",
     "CompositeOptimizer",
     "Config",
+    "ConstantGradient",
     "Context",
     "CrossEntropy",
     "CustomEncoding",

@@ -228,7 +228,11 @@ class Field:
         return self._weights.copy()
 
     def set_params(self, params: AnyArray) -> None:
-        """Overwrite the parameters with float32 ``(n_params,)`` from any device."""
+        """Overwrite the parameters with float32 or half ``(n_params,)`` from any device."""
+        params = _core.asarray(params)
+        if params.dtype in ("float16", "bfloat16") and params.shape == (self.n_params,):
+            narrow, params = params, _core.empty(params.shape, device=params.device)
+            _core.trim_and_cast(narrow, params)
         _core.overwrite(self._weights, params, "params")
         self._update_working_weights()
         for trainer in self._trainers:

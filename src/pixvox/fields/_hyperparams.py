@@ -7,7 +7,7 @@ from pixvox.errors import ConfigError
 from pixvox.fields import _optimizers as optimizers
 from pixvox.fields import _rules as rules
 from pixvox.fields._config import as_component
-from pixvox.fields._losses import Loss
+from pixvox.fields._losses import ConstantGradient, Loss
 from pixvox.fields._optimizer_state import OptimizerState
 from pixvox.fields._optimizers import Optimizer
 
@@ -15,8 +15,10 @@ from pixvox.fields._optimizers import Optimizer
 _FIXED_KEYS = ("otype", "n_samples", "n_params_to_optimize")
 
 
-def updated_loss(loss: Loss, update: object) -> Loss:
+def updated_loss(loss: Loss | ConstantGradient, update: object) -> Loss | ConstantGradient:
     changes, old = rules.json_object("loss", update), loss.to_json()
+    if not changes:
+        return loss
     is_same_kind = rules.folded(changes.get("otype", old["otype"])) == rules.folded(old["otype"])
     new: Loss = as_component("loss", old | changes if is_same_kind else changes)
     return new

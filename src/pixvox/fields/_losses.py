@@ -3,9 +3,13 @@
 Where a loss is relative to p, its denominator counts as a constant in the gradient.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Annotated, Any, TypeAlias
 
+import numpy as np
+
+from pixvox.fields import _rules as rules
 from pixvox.fields._component import Component
 from pixvox.fields._custom import CustomLoss
 
@@ -71,6 +75,24 @@ class Variance(Component):
     """t ** 2 * (1 / p - 1 / pdf)."""
 
     otype = "Variance"
+
+
+def _gradients(name: str, value: Any) -> tuple[float, ...]:
+    if not np.iterable(value):
+        raise rules.refusal(name, value, "a number for each output")
+    return tuple(rules.finite(name, number) for number in value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConstantGradient(Component):
+    """Has the value 0, and this gradient for every sample's outputs, whatever the targets.
+
+    It is for a Trainer alone: no configuration can name it.
+    """
+
+    otype = "ConstantGradient"
+
+    gradient: Annotated[Sequence[float], _gradients]
 
 
 # In the order of the C++ enum.

@@ -2,14 +2,17 @@
 
 from typing import Any, get_args
 
+import numpy as np
+
 from pixvox import _core
 from pixvox.fields import _encodings as encodings
+from pixvox.fields import _formula
 from pixvox.fields import _optimizers as optimizers
 from pixvox.fields import _rules as rules
 from pixvox.fields._component import require_kind
 from pixvox.fields._custom import CustomEncoding, CustomLoss
 from pixvox.fields._encodings import Encoding
-from pixvox.fields._losses import Loss
+from pixvox.fields._losses import ConstantGradient, Loss
 from pixvox.fields._networks import MLP, Activation, Precision
 
 # Both in the order of their C++ enums.
@@ -102,11 +105,18 @@ def build_model(
     return _core.Model(native, options, dimension_count("n_output_dims", n_output_dims))
 
 
-def loss_options(loss: Loss) -> dict[str, Any]:
+def loss_options(loss: Loss | ConstantGradient, device: str) -> dict[str, Any]:
     """Return the members of C++'s TrainingLoss that the loss decides."""
-    if isinstance(loss, CustomLoss):
-        return {"type": 0, "formula": loss._steps()}
-    return {"type": enum_value(loss, Loss), "formula": None}
+    options: dict[str, Any] = {"type": 0, "formula": None, "constant_gradient": None}
+    if isinstance(loss, ConstantGradient):
+        prediction, gradient = _formula.inputs(2)
+        options["formula"] = _formula.steps_for([prediction * gradient])
+        options["constant_gradient"] = _core.asarray(np.array(loss.gradient, np.float32), device)
+    elif isinstance(loss, CustomLoss):
+        options["formula"] = loss._steps()
+    else:
+        options["type"] = enum_value(loss, Loss)
+    return options
 
 
 def optimizer_options(optimizer: optimizers.Optimizer, n_params: int = 0) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from pixvox.fields import _rules as rules
 from pixvox.fields import _snapshot as snapshots
 from pixvox.fields._component import require_kind
 from pixvox.fields._field import HOW_TO_SWITCH_RULE, Field
-from pixvox.fields._losses import Loss, RelativeL2, RelativeL2Luminance
+from pixvox.fields._losses import ConstantGradient, Loss, RelativeL2, RelativeL2Luminance
 from pixvox.fields._native import loss_options, optimizer_options
 from pixvox.fields._networks import Precision
 from pixvox.fields._optimizer_state import OptimizerState, Writes
@@ -52,7 +52,7 @@ class Trainer:
         self,
         field: Field,
         *,
-        loss: Loss = _DEFAULT_LOSS,
+        loss: Loss | ConstantGradient = _DEFAULT_LOSS,
         optimizer: Optimizer = _DEFAULT_OPTIMIZER,
         eikonal_weight: float = 0.0,
         perturbation_sigma: float = 0.0,
@@ -81,11 +81,11 @@ class Trainer:
         return self._field
 
     @property
-    def loss(self) -> Loss:
+    def loss(self) -> Loss | ConstantGradient:
         return self._loss
 
     @loss.setter
-    def loss(self, loss: Loss) -> None:
+    def loss(self, loss: Loss | ConstantGradient) -> None:
         self._configure(loss, self._optimizer)
 
     @property
@@ -271,17 +271,19 @@ class Trainer:
         given = output_gradient if is_external else targets
         self._native.run(which, inputs, given, pdf, self._field._max_level, input_gradient, options)
 
-    def _loss_options(self, loss: Loss) -> dict[str, Any]:
-        require_kind("loss", loss, Loss)
+    def _loss_options(self, loss: Loss | ConstantGradient) -> dict[str, Any]:
+        require_kind("loss", loss, Loss | ConstantGradient)
         n_outputs = self._field.n_output_dims
         if isinstance(loss, RelativeL2Luminance) and n_outputs < 3:
             raise ConfigError(f"n_output_dims is {n_outputs}; RelativeL2Luminance needs at least 3")
-        return loss_options(loss) | self._extras
+        if isinstance(loss, ConstantGradient) and len(loss.gradient) != n_outputs:
+            raise ConfigError(f"gradient has {len(loss.gradient)} values; expected {n_outputs}")
+        return loss_options(loss, self._field.device) | self._extras
 
-    def _configure(self, loss: Loss, optimizer: Optimizer) -> None:
+    def _configure(self, loss: Loss | ConstantGradient, optimizer: Optimizer) -> None:
         self._native.configure(self._loss_options(loss), optimizer_options(optimizer))
         self._adopt_config(loss, optimizer)
 
-    def _adopt_config(self, loss: Loss, optimizer: Optimizer) -> None:
+    def _adopt_config(self, loss: Loss | ConstantGradient, optimizer: Optimizer) -> None:
         self._loss, self._optimizer = loss, optimizer
         self._state = OptimizerState(self._native, optimizer, self._native.optimizer_arrays)

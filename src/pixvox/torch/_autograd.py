@@ -57,7 +57,7 @@ class Forward(Function):
         x, params, working, max_level, context = ctx.saved_tensors
         wanted = ctx.needs_input_grad[0], ctx.needs_input_grad[1] and params.numel() > 0
         if torch.is_grad_enabled():
-            of_x, of_params = _Backward.apply(
+            of_x, of_params = _Backward.apply(  # type: ignore[no-untyped-call]
                 x, params, gradient, working, max_level, context, wanted, ctx.passes, ctx.is_strict
             )
         else:
@@ -95,7 +95,7 @@ class _Backward(Function):
         if direction is None:
             results = _zeros_where_needed(ctx, x, params, gradient)
         else:
-            results = _SecondOrder.apply(
+            results = _SecondOrder.apply(  # type: ignore[no-untyped-call]
                 x,
                 params,
                 gradient,
@@ -152,7 +152,7 @@ class ValueAndGradient(Function):
     def backward(ctx: Any, of_value: Tensor, direction: Tensor) -> Any:
         x, params, one_hot, working, max_level = ctx.saved_tensors
         wanted = *ctx.needs_input_grad[:2], False
-        of_x, of_params, _ = _SecondOrder.apply(
+        of_x, of_params, _ = _SecondOrder.apply(  # type: ignore[no-untyped-call]
             x, params, one_hot, direction, of_value, working, max_level, wanted, ctx.passes, True
         )
         return of_x, of_params, None, None, None

@@ -25,7 +25,7 @@ def evaluate(
     if torch.compiler.is_compiling():
         y: Tensor = operators.field(x, params, max_level, description)
     elif torch.is_grad_enabled() and (x.requires_grad or params.requires_grad):
-        y = Forward.apply(x, params, max_level, passes_of(description), is_strict)
+        y = Forward.apply(x, params, max_level, passes_of(description), is_strict)  # type: ignore[no-untyped-call]
     else:
         passes = passes_of(description)
         y = passes.forward(x, passes.working(params), max_level)[0]
@@ -82,7 +82,7 @@ class Model(nn.Module):
         if torch.compiler.is_compiling():
             y, gradient = operators.field_and_gradient(*given, self._description, output)
         else:
-            y, gradient = ValueAndGradient.apply(*given, passes_of(self._description), output)
+            y, gradient = ValueAndGradient.apply(*given, passes_of(self._description), output)  # type: ignore[no-untyped-call]
         return y, gradient
 
     def extra_repr(self) -> str:

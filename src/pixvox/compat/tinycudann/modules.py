@@ -98,7 +98,7 @@ class Module(torch.nn.Module):
         return state | {_RULE_KEY: checkpoints.index_rule_of(self.native_tcnn_module._encoding)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({key: value for key, value in state.items() if key != _RULE_KEY})
+        super().__setstate__({key: value for key, value in state.items() if key != _RULE_KEY})  # type: ignore[no-untyped-call]
         self.native_tcnn_module = self._native_tcnn_module()
         with _C.native_errors():
             self.params.data = self._fitted("params", self.params.data, state.get(_RULE_KEY))
