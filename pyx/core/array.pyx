@@ -243,6 +243,11 @@ def from_dlpack(source):
     return import_array(source, "source")
 
 
+def as_argument(source, str name):
+    """`from_dlpack`, with errors that call `source` by the caller's name for it."""
+    return import_array(source, name)
+
+
 def overwrite(Array target not None, source, str name):
     """`Array.copy_from`, with errors that call `source` by the caller's name for it."""
     cdef Array values = import_array(source, name)

@@ -190,6 +190,8 @@ cdef class Model:
         """Return the outputs, and with `keeps` whatever spares `backward` some work, or None."""
         cdef ModelCall call = ModelCall(self, inputs, params, max_level)
         cdef cpp.Array outputs
+        if out is False:
+            raise wrong_type("out", out, "an array")
         placed = call.place(out, "out", (*call.leading, self.n_output_dims), dtype, &outputs)
         context = None
         size = keeps and self.context_bytes(call)

@@ -48,6 +48,7 @@ def test_out_refuses_what_it_cannot_safely_write():
     frozen.flags.writeable = False
     for out, message in [
         (x, "out overlaps an input"),
+        (False, "out is of type bool"),
         (frozen, "read-?only"),
         (np.ones((4, 4), np.float32)[:, :2], "out has strides"),
         (np.ones((3, 2), np.float32), r"out has shape \(3, 2\); expected \(4, 2\)"),

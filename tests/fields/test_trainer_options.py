@@ -173,3 +173,19 @@ def test_half_parameters_can_be_set(device, rng):
     params = rng.normal(size=field.n_params).astype(np.float16)
     field.set_params(params)
     np.testing.assert_array_equal(field.get_params().numpy(), params)
+
+
+def test_an_update_warns_of_keys_that_change_nothing(messages):
+    trainer = Trainer(small_field("cpu"))
+
+    trainer.update_hyperparams({"optimiser": {}, "optimizer": {"nested": 5}})
+
+    assert trainer.optimizer == Adam()
+    assert ["'optimiser'" in messages[0][1], "'nested'" in messages[1][1]] == [True, True]
+
+
+def test_arguments_that_are_no_arrays_are_named():
+    field = small_field("cpu")
+    for call, name in [(field.set_params, "params"), (field.set_max_level, "fraction")]:
+        with pytest.raises(TypeError, match=f"{name} is of type list"):
+            call([1.0])

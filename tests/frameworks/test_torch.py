@@ -131,6 +131,11 @@ def test_autocast_dtypes_and_strides_change_nothing(case, device):
     assert case.module(case.x[:0]).shape == (0, 41, 2)
 
 
+def test_an_input_that_is_no_tensor_is_named(case):
+    with pytest.raises(TypeError, match="x is of type ndarray"):
+        case.module(host(case.x))
+
+
 def test_max_level(case):
     coarse = case.module(case.x, max_level=0.3)
     assert torch.equal(case.module(case.x, torch.full(case.x.shape[:-1], 0.3)), coarse)

@@ -45,7 +45,7 @@ _MOST_COMPONENTS = 1024
 _GRID_TOTALS = ["n_features", "n_grid_features"]
 
 
-def _warn_of_unknown(keys: Collection[str], known: Collection[str], place: str) -> None:
+def warn_of_unknown(keys: Collection[str], known: Collection[str], place: str) -> None:
     for key in keys:
         if key not in known:
             nearest = difflib.get_close_matches(str(key).lower(), known, n=1, cutoff=0.5)
@@ -145,7 +145,7 @@ class _Reader:
         self, options: dict[str, Any], names: Collection[str], other_keys: list[str]
     ) -> dict[str, Any]:
         if self._warns:
-            _warn_of_unknown(options, [*names, *other_keys], self._member)
+            warn_of_unknown(options, [*names, *other_keys], self._member)
         return {key: value for key, value in options.items() if key in names}
 
 
@@ -183,7 +183,7 @@ class Config:
         )
         if "parent" in members:
             raise ConfigError("parent names a file, which only Config.load can look for")
-        _warn_of_unknown(members, BUILT_IN, "the configuration")
+        warn_of_unknown(members, BUILT_IN, "the configuration")
         return cls(**{member: as_component(member, members.get(member, {})) for member in BUILT_IN})
 
     @classmethod

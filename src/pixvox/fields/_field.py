@@ -143,7 +143,7 @@ class Field:
             )
             self._max_level = self._shared_max_level
         else:
-            self._max_level = None if fraction is None else _core.asarray(fraction)  # type: ignore[arg-type]
+            self._max_level = None if fraction is None else _core.as_argument(fraction, "fraction")
 
     def __call__(self, inputs: ArrayT, *, out: ArrayT | None = None) -> ArrayT:
         """Evaluate the field.
@@ -196,7 +196,7 @@ class Field:
         With `rgba`, each becomes a colour: red where it is negative and green where positive.
         """
         layer = min(max(layer, 0), len(self.layer_sizes))
-        values = self.activations(_core.asarray(inputs), layer).numpy()
+        values = self.activations(_core.as_argument(inputs, "inputs"), layer).numpy()
         value: NDArray[np.float32] = values[..., min(max(neuron, 0), values.shape[-1] - 1)]
         channels = [(-value).clip(0), value.clip(0), np.zeros_like(value), np.ones_like(value)]
         return np.stack(channels, axis=-1) if rgba else value
@@ -229,7 +229,7 @@ class Field:
 
     def set_params(self, params: AnyArray) -> None:
         """Overwrite the parameters with float32 or half ``(n_params,)`` from any device."""
-        params = _core.asarray(params)
+        params = _core.as_argument(params, "params")
         if params.dtype in ("float16", "bfloat16") and params.shape == (self.n_params,):
             narrow, params = params, _core.empty(params.shape, device=params.device)
             _core.trim_and_cast(narrow, params)

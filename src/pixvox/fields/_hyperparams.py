@@ -59,7 +59,7 @@ def new_rates(
     """Yield the rates that an update names. The others stay as they are now, not as configured."""
     if "learning_rate" in update and hasattr(config, "learning_rate"):
         yield state, config.learning_rate
-    nested = update.get("nested", ())
+    nested = update.get("nested", ()) if state.nested else ()
     updates = [nested] if isinstance(nested, Mapping) else nested
     for child in zip(state.nested, optimizers.children(config), updates, strict=False):
         yield from new_rates(*child)

@@ -11,12 +11,14 @@ from pixvox.fields import _hyperparams as hyperparams
 from pixvox.fields import _rules as rules
 from pixvox.fields import _snapshot as snapshots
 from pixvox.fields._component import require_kind
+from pixvox.fields._config import warn_of_unknown
 from pixvox.fields._field import HOW_TO_SWITCH_RULE, Field
 from pixvox.fields._losses import ConstantGradient, Loss, RelativeL2, RelativeL2Luminance
 from pixvox.fields._native import loss_options, optimizer_options
 from pixvox.fields._networks import Precision
 from pixvox.fields._optimizer_state import OptimizerState, Writes
 from pixvox.fields._optimizers import Adam, Optimizer
+from pixvox.fields._registry import BUILT_IN
 
 # In the order of the C++ enum.
 GradientMode: TypeAlias = Literal["Accumulate", "Overwrite", "Ignore"]
@@ -202,6 +204,7 @@ class Trainer:
     def update_hyperparams(self, update: Mapping[str, Any]) -> None:
         """Change the keys given under "optimizer" and "loss". The optimizer keeps its state."""
         update = rules.json_object("update", update)
+        warn_of_unknown(update, BUILT_IN, "the update")
         changes = update.get("optimizer", {})
         optimizer = hyperparams.updated_optimizer(self._optimizer, changes)
         self._configure(hyperparams.updated_loss(self._loss, update.get("loss", {})), optimizer)

@@ -86,6 +86,8 @@ class Adam(torch.optim.Optimizer):
             raise ArgumentError(
                 f"a parameter has strides {param.stride()}; expected a contiguous one"
             )
+        if param.grad.is_sparse:
+            raise ArgumentError("a gradient is sparse; expected a dense one")
         state = self.state[param]
         if not state:
             state["clock"] = param.new_zeros(_CLOCK_WORDS, dtype=torch.float32)

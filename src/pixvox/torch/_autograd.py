@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from pixvox.errors import ArgumentError
+from pixvox.errors import ArgumentError, ArgumentTypeError
 from pixvox.torch._passes import DTYPES, Passes
 
 _has_warned = False
@@ -33,6 +33,8 @@ def _zeros_where_needed(ctx: Any, *tensors: Tensor | None) -> list[Tensor | None
 
 
 def as_real(x: Tensor) -> Tensor:
+    if not isinstance(x, Tensor):
+        raise ArgumentTypeError(f"x is of type {type(x).__name__}; expected a Tensor")
     return x if x.dtype in DTYPES else x.float()
 
 

@@ -41,7 +41,7 @@ def _torch_precision(precision: _C.Precision) -> torch.dtype:
 
 
 def _evaluate(description: str, x: Tensor, params: Tensor) -> Tensor:
-    if x.device != params.device:
+    if isinstance(x, Tensor) and x.device != params.device:
         warnings.warn(f"the input is on {x.device}, and is moved to {params.device}", stacklevel=2)
         x = x.to(params.device)
     try:
