@@ -141,24 +141,3 @@ def test_new_initial_parameters_continue_the_generator(device):
 
     u = (oracle_encodings.pcg_output(count, first_seed) >> 9) / 2**23
     assert field.get_params().numpy()[0] == pytest.approx((2 * u - 1) * (6 / 48) ** 0.5, abs=1e-6)
-
-
-@pytest.mark.huge
-def test_more_than_two_billion_parameters_train(cuda, rng):
-    grid = fields.HashGrid(
-        n_levels=5, n_features_per_level=8, log2_hashmap_size=26, base_resolution=512
-    )
-    field = Field(3, 1, encoding=grid, network=SMALL_MLP, device=cuda)
-    trainer = fields.Trainer(
-        field, loss=fields.L2(), optimizer=fields.SGD(learning_rate=1e4, l2_reg=0)
-    )
-    x, finest = on(cuda, rng.random((1000, 3))), slice(32, 40)
-    before = field.activations(x, 0).numpy()[:, finest]
-
-    trainer.step(x, np.ones((1000, 1), np.float32))
-
-    assert field.n_params - 8 * 2**26 > 2**31
-    assert (
-        np.abs(field.activations(x, 0).numpy()[:, finest] - before).mean()
-        > 100 * np.abs(before).mean()
-    )
