@@ -19,6 +19,11 @@ void run(const Expand<Basis>& op, Cpu) {
   launch_over(op, op.functions.n_groups(op.samples.n_dims));
 }
 
+void run(const ExpandInPairs& op, Cpu) {
+  cpu::launch_soa(op.samples.features.rows, op.samples.n_dims,
+                  [&](int64_t row, int dim) { op.element<float>(row, dim); });
+}
+
 void run(const Expand<Formula>& op, Cpu) { launch_over(op, 1); }
 
 void run(const ExpansionGradient<Basis>& op, Cpu) { launch_over(op, op.samples.n_dims); }

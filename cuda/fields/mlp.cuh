@@ -26,6 +26,21 @@ struct AnyModel {
   __device__ static LossType loss(const Objective& objective) { return objective.type; }
 };
 
+// It knows enough to keep the weight gradient in registers.
+struct CommonModel : AnyModel<common_shape().n_neurons / tile_size, true, true> {
+  static constexpr int kept_tiles =
+      Pieces::tiles_before(common_shape(), common_shape().n_hidden_layers + 1, false);
+
+  __device__ static constexpr MlpShape shape() { return common_shape(); }
+  __device__ static MlpShape shape(const MlpPass& op) {
+    MlpShape known = shape();
+    known.output_activation = op.shape.output_activation;
+    known.n_outputs = op.shape.n_outputs;
+    __builtin_assume(known.padded_outputs() == tile_size);
+    return known;
+  }
+};
+
 template <MlpShape Shape, MlpPlan Plan, class SampleEncoder, LossType Loss, bool TrainsEncoding,
           bool WantsInputGradient>
 struct FixedModel {

@@ -10,6 +10,12 @@ constexpr int gather_warps = 16;
 // A stash that is not on chip holds about this much, and a larger batch takes several launches.
 constexpr int64_t most_stash_bytes = 512 << 20;
 
+__global__ void __launch_bounds__(most_mlp_warps* gpu::warp_size, 1)
+    backpropagate_common(const __grid_constant__ MlpBackward op,
+                         const __grid_constant__ BackwardLaunch launch) {
+  backpropagate<CommonModel>(op, launch);
+}
+
 // Adds up the blocks' results in a fixed order. A block takes half a tile, and the last the loss.
 // Floor: one read of every block's sums, from L2.
 __global__ void __launch_bounds__(gather_warps* gpu::warp_size)
@@ -113,6 +119,8 @@ class Schedule {
         lesser(launch.stash.rows, op_.inputs.rows - launch.first_slab * Features::slab_rows);
     if (op_.kernel.compiled) {
       gpu::launch_kernel(op_.kernel.compiled, shape_, gpu_, op_, launch);
+    } else if (plan_.sums == Place::registers) {
+      gpu::launch_kernel(backpropagate_common, shape_, gpu_, op_, launch);
     } else {
       (op_.shape.activation == Activation::relu
            ? launch_built_in<true>

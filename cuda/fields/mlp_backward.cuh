@@ -127,7 +127,7 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
                                 ? launch.team_sums + int64_t{blockIdx.x} * teams * n_sums
                                 : reinterpret_cast<float4*>(shared + plan.sums_offset);
   TeamSums<Model> sums(shape, team_sums + team.index * n_sums, team.member);
-  if constexpr (on_chip) sums.clear();
+  if constexpr (on_chip && !Model::kept_tiles) sums.clear_memory();
   __syncthreads();
 
   Objective objective = op.objective;

@@ -29,8 +29,7 @@ class TeamSums {
   __device__ TeamSums(const MlpShape& shape, float4* memory, int member)
       : shape_(shape), memory_(memory), member_(member) {}
 
-  __device__ void clear() {
-    if (Model::kept_tiles) return;
+  __device__ void clear_memory() {
     for (int i = member_ * gpu::warp_size + gpu::lane(); i < shape_.n_matrix_params() / 4;
          i += team * gpu::warp_size)
       memory_[i] = {};

@@ -21,6 +21,16 @@ std::string device_value(const Formula& formula) {
          braced(literal(formula.n_steps), braced(steps));
 }
 
+void expand(const Basis& basis, const Samples& samples, const Scratch& scratch) {
+  if (const ExpandInPairs op{basis, samples}; op.applies()) return scratch.launch(op);
+  if (basis.is_sparse()) fill_features(samples, 0, scratch.stream());
+  scratch.launch(Expand<Basis>{basis, samples});
+}
+
+void expand(const Formula& formula, const Samples& samples, const Scratch& scratch) {
+  scratch.launch(Expand<Formula>{formula, samples});
+}
+
 template <class Functions>
 class Expansion final : public Encoding {
  public:
@@ -37,9 +47,7 @@ class Expansion final : public Encoding {
   bool is_plain() const override { return is_plain_; }
 
   void forward(const EncodingPass& pass, Scratch scratch) const override {
-    const Samples own = own_columns(pass.samples);
-    if (functions_.is_sparse()) fill_features(own, 0, scratch.stream());
-    scratch.launch(Expand<Functions>{functions_, own});
+    expand(functions_, own_columns(pass.samples), scratch);
     fill_features(pass.samples.part(padding_column(), pass.samples.features.columns - width_), 1,
                   scratch.stream());
   }

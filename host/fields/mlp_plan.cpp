@@ -40,7 +40,8 @@ void lay_out_backward(const MlpShape& shape, const PlanTarget& target, MlpPlan& 
   const int64_t sum_bytes =
       plan.warps / slots.strips * int64_t{shape.n_matrix_params()} * sizeof(float);
   const int kept_tiles = Pieces::tiles_before(shape, slots.depth + 1, plan.warpgroups);
-  if (target.is_compiled && 8 * kept_tiles + 16 * slots.strips <= most_matrix_registers &&
+  if ((target.is_compiled || is_common(shape)) &&
+      8 * kept_tiles + 16 * slots.strips <= most_matrix_registers &&
       reduction_bytes + sum_bytes <= target.shared_memory) {
     // They leave through shared memory, once all else there is done with.
     plan.sums = Place::registers;

@@ -97,6 +97,12 @@ def test_a_batch_that_takes_several_runs_equals_its_parts(path, rng, n_neurons):
     assert_close(whole.inputs, np.concatenate([part.inputs.numpy() for part in parts]), 1e-3)
 
 
+@pytest.mark.parametrize(("n_outputs", "n"), [(1, 40_001), (16, 4097)])
+def test_the_shape_with_a_built_in_kernel_of_its_own(device, rng, n_outputs, n):
+    network = MLP(n_neurons=64, n_hidden_layers=2, output_activation="Sigmoid")
+    check((device, False), rng, 2, n_outputs, OneBlob(), network, n=n)
+
+
 @pytest.mark.parametrize("n_features", [1, 4, 8])
 def test_grids_of_any_width_feed_the_network(device, rng, n_features):
     grid = HashGrid(n_levels=7, n_features_per_level=n_features, log2_hashmap_size=8)

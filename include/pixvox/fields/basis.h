@@ -153,6 +153,44 @@ struct Expand {
 PIXVOX_OPERATION(Expand<Basis>);
 PIXVOX_OPERATION(Expand<Formula>);
 
+// OneBlob in a first-order pass, zeros included, where groups are whole pairs of
+// columns. Clearing first and then storing single values takes several times as long on a GPU.
+struct ExpandInPairs {
+  Basis basis;
+  Samples samples;
+
+  PIXVOX_SHARED bool applies() const {
+    return basis.type == BasisType::one_blob && !samples.direction &&
+           (basis.order | samples.features.first_column) % 2 == 0;
+  }
+
+  template <class T>
+  PIXVOX_SHARED void element(int64_t row, int group) const {
+    struct alignas(2 * sizeof(T)) Pair {
+      T values[2];
+    };
+    int columns[3] = {-1, -1, -1};
+    float values[3] = {};
+    Basis{BasisType::one_blob, basis.order}.expand(
+        group, [&](int dim) { return samples.input<float>(row, dim); },
+        [&](int column, float value) {
+          columns[2] = columns[1], columns[1] = columns[0], columns[0] = column;
+          values[2] = values[1], values[1] = values[0], values[0] = value;
+        });
+    const auto at = [&](int column) {
+      return convert<T>(column == columns[0]   ? values[0]
+                        : column == columns[1] ? values[1]
+                        : column == columns[2] ? values[2]
+                                               : 0.f);
+    };
+    Pair* out = reinterpret_cast<Pair*>(samples.features.column<T>(group * basis.order)) + row;
+    for (int column = group * basis.order; column < (group + 1) * basis.order;
+         column += 2, out += samples.features.pitch)
+      *out = {at(column), at(column + 1)};
+  }
+};
+PIXVOX_OPERATION(ExpandInPairs);
+
 template <class Functions>
 struct ExpansionGradient {
   Functions functions;

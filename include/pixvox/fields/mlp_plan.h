@@ -17,6 +17,17 @@ inline constexpr int weight_chunk_bytes = 64 * 256 * 2;
 // A wider layer's output does not fit in registers beside its input.
 PIXVOX_SHARED constexpr bool is_wide(int hidden_strips) { return hidden_strips > 8; }
 
+// A grid of 32 features and two hidden layers of 64 is common enough for a built-in kernel of its
+// own.
+PIXVOX_SHARED constexpr MlpShape common_shape() { return {{64, 2, Activation::relu}, 32, 16}; }
+
+PIXVOX_SHARED constexpr bool is_common(const MlpShape& shape) {
+  constexpr MlpShape common = common_shape();
+  return shape.n_neurons == common.n_neurons && shape.n_hidden_layers == common.n_hidden_layers &&
+         shape.activation == common.activation && shape.n_inputs == common.n_inputs &&
+         shape.padded_outputs() == common.n_outputs;
+}
+
 enum class Place { registers, shared, global };
 
 struct MlpPlan {
