@@ -34,6 +34,21 @@ def test_import_loads_no_framework_and_no_codec():
 
 
 @pytest.mark.parametrize(
+    ("missing", "code", "extra"),
+    [
+        ("torch", "import pixvox.torch", "torch"),
+        ("torch", "import pixvox.compat.tinycudann", "torch"),
+        ("jax", "import pixvox.jax", "jax"),
+        ("trimesh", "from pixvox._cli import main; main(['fit', 'a.obj'])", "mesh"),
+    ],
+)
+def test_a_missing_extra_is_named(tmp_path, missing, code, extra):
+    (tmp_path / "a.obj").touch()
+    result = run_python(f"import sys; sys.modules[{missing!r}] = None; {code}", cwd=tmp_path)
+    assert f"pip install 'pixvox[{extra}]'" in result.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
     ("error", "builtin"),
     [
         (pv.ArgumentError, ValueError),
