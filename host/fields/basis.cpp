@@ -5,16 +5,16 @@ namespace pixvox::fields {
 namespace {
 
 std::string device_value(const Basis& basis) {
-  return "Basis" + braced("BasisType{" + literal(static_cast<int>(basis.type)) + "}",
-                          literal(basis.order), literal(basis.scale), literal(basis.offset));
+  return "Basis" + braced(enumerator("BasisType", basis.type), literal(basis.order),
+                          literal(basis.scale), literal(basis.offset));
 }
 
 std::string device_value(const Formula& formula) {
   std::string steps;
   for (const FormulaStep& step : std::span(formula.steps, formula.n_steps)) {
     steps += "\n    " +
-             braced("FormulaOp{" + literal(static_cast<int>(step.op)) + "}", literal(step.out),
-                    literal(step.a), literal(step.b), literal(step.constant)) +
+             braced(enumerator("FormulaOp", step.op), literal(step.out), literal(step.a),
+                    literal(step.b), literal(step.constant)) +
              ",";
   }
   return "FormulaOf<" + literal(formula.n_steps) + ">" +

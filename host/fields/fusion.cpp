@@ -9,11 +9,6 @@ namespace {
 // A smaller batch is over before a compiled kernel has gained anything worth a compilation.
 constexpr int64_t least_rows_to_compile = 1 << 15;
 
-template <class Enum>
-std::string enumerator(const char* type, Enum value) {
-  return type + braced(literal(static_cast<int>(value)));
-}
-
 std::string device_value(const MlpShape& shape) {
   return "MlpShape" +
          braced(braced(literal(shape.n_neurons), literal(shape.n_hidden_layers),

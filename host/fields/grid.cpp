@@ -111,12 +111,11 @@ class Grid final : public Encoding {
   }
 
   std::string device_type(int columns) const override {
-    std::string type =
-        text("Grid<", columns, ", GridRules",
-             braced(literal(rules_.n_dims), literal(rules_.n_levels), literal(rules_.n_features),
-                    "GridHash{" + literal(static_cast<int>(rules_.hash)) + "}",
-                    "Interpolation{" + literal(static_cast<int>(rules_.interpolation)) + "}",
-                    literal(rules_.stochastic), literal(rules_.fixed_point)));
+    std::string type = text("Grid<", columns, ", GridRules",
+                            braced(literal(rules_.n_dims), literal(rules_.n_levels),
+                                   literal(rules_.n_features), enumerator("GridHash", rules_.hash),
+                                   enumerator("Interpolation", rules_.interpolation),
+                                   literal(rules_.stochastic), literal(rules_.fixed_point)));
     for (const GridLevel& level : levels_) {
       type += ",\n    GridLevel" + braced(literal(level.offset), literal(level.size),
                                           literal(level.resolution), literal(level.scale),

@@ -33,4 +33,10 @@ std::string braced(const std::string& first, const Parts&... rest) {
   return (("{" + first) + ... + (", " + rest)) + "}";
 }
 
+// "Type{3}"
+template <class Enum>
+std::string enumerator(const char* type, Enum value) {
+  return type + braced(literal(static_cast<int>(value)));
+}
+
 }  // namespace pixvox

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pixvox import _core
 from pixvox._log import Severity, log
 from pixvox.errors import ArgumentError
-from pixvox.fields._encodings import Composite, Encoding, Grid
+from pixvox.fields._encodings import INDEX_RULES, Composite, Encoding, Grid
 from pixvox.fields._native import build_model
 from pixvox.fields._networks import MLP
 
@@ -34,9 +34,9 @@ def with_grid_options(encoding: Encoding, **options: Any) -> Encoding:
 
 def index_rule_of(encoding: Encoding) -> str | None:
     """Return the rule of its grids, or None unless they have one in common."""
-    rules = ("Current", "Legacy")
     return next(
-        (rule for rule in rules if with_grid_options(encoding, index_rule=rule) == encoding), None
+        (rule for rule in INDEX_RULES if with_grid_options(encoding, index_rule=rule) == encoding),
+        None,
     )
 
 
@@ -46,7 +46,7 @@ def tell_of_index_rule(n_input_dims: int, encoding: Encoding, how_to_switch: str
         build_model(n_input_dims, variant).levels
         for variant in (
             encoding,
-            *(with_grid_options(encoding, index_rule=rule) for rule in ("Current", "Legacy")),
+            *(with_grid_options(encoding, index_rule=rule) for rule in INDEX_RULES),
         )
     )
     if current != legacy and (n_input_dims, encoding) not in _told_of_rule:

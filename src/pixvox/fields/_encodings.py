@@ -18,6 +18,8 @@ Interpolation: TypeAlias = Literal["Linear", "Smoothstep", "Nearest"]
 Hash: TypeAlias = Literal["CoherentPrime", "Prime", "ReversedPrime", "BaseConvert", "Rng"]
 Reduction: TypeAlias = Literal["Concatenation", "Sum", "Product"]
 IndexRule: TypeAlias = Literal["Current", "Legacy"]
+INDEX_RULES = get_args(IndexRule)
+check_index_rule = rules.one_of(*INDEX_RULES)
 
 _Frequencies: TypeAlias = Annotated[int, rules.whole(1, 64)]
 _Bins: TypeAlias = Annotated[int, rules.one_of(*(2**power for power in range(11)))]
@@ -31,7 +33,7 @@ class Grid(Component):
     interpolation: Annotated[Interpolation, rules.one_of(*get_args(Interpolation))] = "Linear"
     stochastic_interpolation: Flag = False
     fixed_point_pos: Flag = False
-    index_rule: Annotated[IndexRule, rules.one_of(*get_args(IndexRule))] = "Current"
+    index_rule: Annotated[IndexRule, check_index_rule] = "Current"
     exact_resolutions: Flag = False
 
 

@@ -27,16 +27,21 @@ class ImageSampler:
         return self._positions, self._colours
 
 
+def bands(width: int, height: int) -> Iterator[slice]:
+    """Cut a picture's rows into runs that are small enough to evaluate at once."""
+    band_height = max(1, _PIXELS_AT_ONCE // width)
+    for top in range(0, height, band_height):
+        yield slice(top, min(height, top + band_height))
+
+
 def render_bands(
     field: Field, width: int, height: int
 ) -> Iterator[tuple[slice, NDArray[np.float32]]]:
     """Yield runs of rows, with the field's values at their pixel centres clamped to [0, 1]."""
-    band_height = max(1, _PIXELS_AT_ONCE // width)
-    for top in range(0, height, band_height):
-        rows = slice(top, min(height, top + band_height))
-        centres = np.empty((rows.stop - top, width, 2), np.float32)
+    for rows in bands(width, height):
+        centres = np.empty((rows.stop - rows.start, width, 2), np.float32)
         centres[..., 0] = (np.arange(width) + 0.5) / width
-        centres[..., 1] = (np.arange(top, rows.stop)[:, None] + 0.5) / height
+        centres[..., 1] = (np.arange(rows.start, rows.stop)[:, None] + 0.5) / height
         values = field(_core.asarray(centres.reshape(-1, 2), field.device)).numpy()
         yield rows, values.clip(0, 1, out=values).reshape(-1, width, field.n_output_dims)
 

@@ -14,7 +14,14 @@ from pixvox.fields import _checkpoint as checkpoints
 from pixvox.fields import _rules as rules
 from pixvox.fields import _snapshot as snapshots
 from pixvox.fields._config import as_component
-from pixvox.fields._encodings import Composite, Encoding, Identity, IndexRule, Part
+from pixvox.fields._encodings import (
+    Composite,
+    Encoding,
+    Identity,
+    IndexRule,
+    Part,
+    check_index_rule,
+)
 from pixvox.fields._field import Field
 from pixvox.fields._module import names_cutlass
 from pixvox.fields._native import dimension_count
@@ -136,7 +143,7 @@ def load_instant_ngp(
         finest_resolution: Half an image's longer side, or a volume's index scale. A file that
             gives no per_level_scale needs it, and does not hold it.
     """
-    rule = rules.one_of("Current", "Legacy")("index_rule", index_rule)
+    rule = check_index_rule("index_rule", index_rule)
     finest = rules.optional(rules.positive)("finest_resolution", finest_resolution)
     with snapshots.reading(path) as root:
         snapshot = rules.json_object("snapshot", snapshots.member(root, "snapshot"))

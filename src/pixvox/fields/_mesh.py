@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from pixvox import _core
 from pixvox._extras import needing_extra
 from pixvox.fields._field import Field
+from pixvox.fields._image import bands
 
 Floats: TypeAlias = NDArray[np.float32]
 
 # The longest side of a mesh's box, which leaves the field room around it.
 _EXTENT = 0.9
 _IOU_SAMPLES = 1 << 19
-_POINTS_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -141,11 +141,9 @@ def _traced(field: Field, directions: Floats) -> tuple[NDArray[np.bool_], Floats
 
 def shaded_bands(field: Field, width: int, height: int) -> Iterator[tuple[slice, Floats]]:
     """Yield runs of rows of the surface where output 0 is zero, as RGB; NaN if the field is."""
-    band_height = max(1, _POINTS_AT_ONCE // width)
-    for top in range(0, height, band_height):
-        rows = slice(top, min(height, top + band_height))
+    for rows in bands(width, height):
         across = (np.arange(width) + 0.5 - width / 2)[:, None] * _RIGHT
-        down = (np.arange(top, rows.stop) + 0.5 - height / 2)[:, None, None] * _UP
+        down = (np.arange(rows.start, rows.stop) + 0.5 - height / 2)[:, None, None] * _UP
         directions = _unit((across - down) * (_VIEW_WIDTH / min(width, height)) - _BACK).reshape(
             -1, 3
         )

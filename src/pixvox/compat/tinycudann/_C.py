@@ -22,6 +22,7 @@ from pixvox.fields import (
 )
 from pixvox.fields._checkpoint import with_grid_options
 from pixvox.fields._config import as_component
+from pixvox.fields._encodings import check_index_rule
 from pixvox.fields._module import names_cutlass
 from pixvox.torch._modules import initial_params
 from pixvox.torch._passes import describe
@@ -86,6 +87,15 @@ class Precision:
 Precision.Fp32, Precision.Fp16 = Precision(0), Precision(1)
 
 
+def _precision_name(precision: Precision) -> fields.Precision:
+    return "float16" if precision == Precision.Fp16 else "float32"
+
+
+def torch_precision(precision: Precision) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, _precision_name(precision))
+    return dtype
+
+
 class NativeError(PixvoxError, RuntimeError):
     """Callers of tiny-cuda-nn catch RuntimeError."""
 
@@ -105,11 +115,7 @@ def default_device() -> torch.device:
 def index_rule_setting() -> str | None:
     setting = os.environ.get("PIXVOX_INDEX_RULE")
     with native_errors():
-        return (
-            str(rules.one_of("Current", "Legacy")("PIXVOX_INDEX_RULE", setting))
-            if setting
-            else None
-        )
+        return check_index_rule("PIXVOX_INDEX_RULE", setting) if setting else None
 
 
 class Module:
@@ -140,12 +146,10 @@ class Module:
 
     def _set_grid_options(self, **options: Any) -> None:
         self._encoding = with_grid_options(self._encoding, **options)
-        dtype = torch.float16 if self._precision == Precision.Fp16 else torch.float32
+        dtype = torch_precision(self._precision)
         if self._network is None:
             self._module = fields.create_encoding(
-                self._n_input_dims,
-                self._encoding,
-                "float16" if dtype == torch.float16 else "float32",
+                self._n_input_dims, self._encoding, _precision_name(self._precision)
             )
         else:
             network = self._network.to_json() | (
@@ -245,7 +249,7 @@ def preferred_precision() -> Precision:
 
 
 def default_loss_scale(precision: Precision) -> float:
-    return fields.default_loss_scale("float16" if precision == Precision.Fp16 else "float32")
+    return fields.default_loss_scale(_precision_name(precision))
 
 
 def supports_jit_fusion(device: int = -1) -> bool:

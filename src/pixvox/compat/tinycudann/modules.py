@@ -30,14 +30,12 @@ __all__ = [
 _HOW_TO_SWITCH_RULE = "Set PIXVOX_INDEX_RULE to legacy for 1.x, or to current for 2.0."
 _RULE_KEY = "pixvox_index_rule"
 
+_torch_precision = _C.torch_precision
+
 
 def free_temporary_memory() -> None:
     gc.collect()
     _C.free_temporary_memory()
-
-
-def _torch_precision(precision: _C.Precision) -> torch.dtype:
-    return torch.float16 if precision == _C.Precision.Fp16 else torch.float32
 
 
 def _evaluate(description: str, x: Tensor, params: Tensor) -> Tensor:
