@@ -24,6 +24,8 @@ PYPI_TOOLKIT = "cuda-toolkit[nvcc,cccl]==13.0.*"
 OLDEST_TOOLKIT = (12, 8)
 DEFAULT_ARCHS = "7.5 8.0 9.0"
 ARCH_WITHOUT_GPU = "9.0"
+# For sources named *_hopper.cu, whose instructions no other architecture has.
+HOPPER_ONLY = "-gencode=arch=compute_90a,code=sm_90a"
 DEVICE_HEADERS = "_device_headers.json"
 
 CXX_FLAGS = ["-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-fno-trapping-math"]
@@ -86,6 +88,10 @@ def command(*words: object) -> str:
     return shlex.join(map(str, words)).replace("$", "$$")
 
 
+def rule_for(source: Path) -> str:
+    return "hopper" if source.stem.endswith("_hopper") else source.suffix[1:]
+
+
 def ninja_file(folder: Path) -> str:
     toolkit, dlpack = find_toolkit(), package_folder("tvm_ffi", "include")
     if toolkit is None or dlpack is None:
@@ -103,7 +109,7 @@ def ninja_file(folder: Path) -> str:
     ]
     nvcc = [
         *(toolkit / "bin/nvcc", *common, "-O3", "--extended-lambda", "--expt-relaxed-constexpr"),
-        *("-ccbin", cxx[-1], "-Xcompiler", ",".join(CXX_FLAGS), *architecture_flags()),
+        *("-ccbin", cxx[-1], "-Xcompiler", ",".join(CXX_FLAGS)),
         *shlex.split(os.environ.get("NVCCFLAGS", "")),
     ]
     link = [f"-L{toolkit / name}" for name in ("lib64", "lib")]
@@ -119,14 +125,15 @@ def ninja_file(folder: Path) -> str:
     return "\n".join(
         [
             f"builddir = {folder}",
-            f"rule cu\n  command = {command(*nvcc)} {compile_one}",
+            f"rule cu\n  command = {command(*nvcc, *architecture_flags())} {compile_one}",
+            f"rule hopper\n  command = {command(*nvcc, HOPPER_ONLY)} {compile_one}",
             f"rule cpp\n  command = {command(*host, '-O3', *WARNINGS)} {compile_one}",
             f"rule binding\n  command = {command(*host, *binding)} {compile_one}",
             f"rule cython\n  command = {command(*cython)} $in -o $out",
             f"rule link\n  command = {command(*cxx)} -shared $in -o $out {command(*link)}",
             f"build {folder}/core.cpp: cython pyx/core.pyx | {command(*sorted(bindings))}",
             f"build {folder}/core.o: binding {folder}/core.cpp",
-            *(f"build {out}: {path.suffix[1:]} {path}" for path, out in objects.items()),
+            *(f"build {out}: {rule_for(path)} {path}" for path, out in objects.items()),
             f"build {folder}/core.so: link {folder}/core.o {command(*objects.values())}",
             "",
         ]
@@ -135,7 +142,8 @@ def ninja_file(folder: Path) -> str:
 
 def write_device_headers(target: Path) -> None:
     """Keep the headers that NVRTC compiles beside the library that was built from the same ones."""
-    paths = sorted([*Path("include").rglob("*.h"), *Path("cuda").rglob("*.cuh")])
+    found = [*Path("include").rglob("*.h"), *Path("cuda").rglob("*.cuh")]
+    paths = sorted(path for path in found if path.parent.name in ("core", "fields"))
     target.write_text(json.dumps({path.as_posix(): path.read_text() for path in paths}))
 
 

@@ -1,7 +1,7 @@
 # cython: language_level=3
 # cython: auto_pickle=False, autotestdict=False
 # cython: c_string_type=unicode, c_string_encoding=utf8
-"""The extension types of pixvox. Private: import them from `pixvox` and `pixvox.fields`."""
+"""The extension types of pixvox. Private: import them from `pixvox` and its subpackages."""
 
 # One module, so that there is one CUDA runtime, one pool and one set of threads.
 include "core/errors.pyx"
@@ -21,3 +21,8 @@ include "fields/module.pyx"
 include "fields/optimizer.pyx"
 include "fields/trainer.pyx"
 include "fields/image.pyx"
+include "sparse/frame.pyx"
+include "sparse/row_map.pyx"
+include "sparse/features.pyx"
+include "sparse/sites.pyx"
+include "sparse/manager.pyx"

@@ -7,27 +7,28 @@
 namespace pixvox::cpu {
 
 // The left operand is read an element at a time, so it may be transposed for free.
-struct StridedOperand {
-  const float* data;
+template <class Real>
+struct Strided {
+  const Real* data;
   int row_stride;
   int column_stride;
 };
 
 namespace detail {
 
-template <int Lanes, int Rows, int Vectors, class Finish>
-void multiply_block(StridedOperand left, const float* right, int right_stride, int depth, int row,
-                    int column, const Finish& finish) {
-  Vector<Lanes> sums[Rows][Vectors] = {};
-  const float* a = left.data + row * left.row_stride;
-  const float* b = right + column;
+template <int Lanes, int Rows, int Vectors, class Real, class Finish>
+void multiply_block(Strided<std::type_identity_t<Real>> left, const Real* right, int right_stride,
+                    int depth, int row, int column, const Finish& finish) {
+  Vector<Lanes, Real> sums[Rows][Vectors] = {};
+  const Real* a = left.data + row * left.row_stride;
+  const Real* b = right + column;
 #pragma GCC unroll 2
   for (int k = 0; k < depth; ++k, a += left.column_stride, b += right_stride) {
     PIXVOX_UNROLL
     for (int i = 0; i < Rows; ++i) {
       PIXVOX_UNROLL
       for (int j = 0; j < Vectors; ++j) {
-        sums[i][j] += a[i * left.row_stride] * reinterpret_cast<const Vector<Lanes>*>(b)[j];
+        sums[i][j] += a[i * left.row_stride] * reinterpret_cast<const Vector<Lanes, Real>*>(b)[j];
       }
     }
   }
@@ -39,9 +40,9 @@ void multiply_block(StridedOperand left, const float* right, int right_stride, i
 }
 
 // Six rows of two vectors are twelve sums, which leaves AVX2 just enough registers for operands.
-template <int Lanes, int Vectors, class Finish>
-void multiply_panel(StridedOperand left, const float* right, int right_stride, int rows, int depth,
-                    int column, const Finish& finish) {
+template <int Lanes, int Vectors, class Real, class Finish>
+void multiply_panel(Strided<std::type_identity_t<Real>> left, const Real* right, int right_stride,
+                    int rows, int depth, int column, const Finish& finish) {
   int row = 0;
   for (; row + 6 <= rows; row += 6) {
     multiply_block<Lanes, 6, Vectors>(left, right, right_stride, depth, row, column, finish);
@@ -58,9 +59,9 @@ void multiply_panel(StridedOperand left, const float* right, int right_stride, i
 
 // Calls finish(row, column, vector) for each vector of left[rows x depth] * right[depth x columns].
 // `columns` is a multiple of Lanes.
-template <int Lanes, class Finish>
-void multiply(StridedOperand left, const float* right, int right_stride, int rows, int depth,
-              int columns, const Finish& finish) {
+template <int Lanes, class Real, class Finish>
+void multiply(Strided<std::type_identity_t<Real>> left, const Real* right, int right_stride,
+              int rows, int depth, int columns, const Finish& finish) {
   int column = 0;
   for (; column + 2 * Lanes <= columns; column += 2 * Lanes) {
     detail::multiply_panel<Lanes, 2>(left, right, right_stride, rows, depth, column, finish);

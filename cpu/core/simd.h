@@ -5,14 +5,15 @@
 
 namespace pixvox::cpu {
 
-template <int Lanes>
+template <int Lanes, class Real>
 struct VectorOf {
-  typedef float type __attribute__((vector_size(4 * Lanes), aligned(4), may_alias));
+  typedef Real type
+      __attribute__((vector_size(sizeof(Real) * Lanes), aligned(sizeof(Real)), may_alias));
 };
 
-// `Lanes` floats, at any float's address.
-template <int Lanes>
-using Vector = typename VectorOf<Lanes>::type;
+// `Lanes` values, at any value's address.
+template <int Lanes, class Real = float>
+using Vector = typename VectorOf<Lanes, Real>::type;
 
 template <int Lanes>
 using LaneCount = std::integral_constant<int, Lanes>;

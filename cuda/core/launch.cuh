@@ -14,6 +14,9 @@ struct LaunchShape {
   dim3 blocks;
   int threads = default_block_size;
   int64_t shared_bytes = 0;
+  int thread_rows = 1;
+
+  dim3 block() const { return dim3(threads, thread_rows); }
 };
 
 // Enough blocks to give each of `count` items a thread, up to a number that fills any GPU.
@@ -35,7 +38,7 @@ void launch_kernel(void (*kernel)(Parameters...), LaunchShape shape, Gpu gpu,
   if (shape.blocks.x == 0 || shape.blocks.y == 0) return;
   if (shape.shared_bytes > 48 * 1024)
     allow_all_shared_memory(reinterpret_cast<const void*>(kernel), gpu);
-  kernel<<<shape.blocks, shape.threads, shape.shared_bytes, gpu.stream>>>(arguments...);
+  kernel<<<shape.blocks, shape.block(), shape.shared_bytes, gpu.stream>>>(arguments...);
   check(cudaGetLastError(), "launch a kernel");
 }
 
@@ -46,7 +49,7 @@ void launch_kernel(CUkern_st* kernel, LaunchShape shape, Gpu gpu, const Argument
   RelaxedCapture relaxed;
   if (shape.shared_bytes > 48 * 1024) allow_all_shared_memory(kernel, gpu);
   void* addresses[] = {const_cast<Arguments*>(&arguments)...};
-  check(cudaLaunchKernel(static_cast<const void*>(kernel), shape.blocks, shape.threads, addresses,
+  check(cudaLaunchKernel(static_cast<const void*>(kernel), shape.blocks, shape.block(), addresses,
                          shape.shared_bytes, gpu.stream),
         "launch a compiled kernel");
 }
@@ -61,8 +64,8 @@ void launch_alongside(void (*kernel)(Parameters...), LaunchShape shape, Gpu gpu,
   check(cudaFuncGetAttributes(&compiled, kernel), "query a kernel");
   cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
   overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{shape.blocks, dim3(shape.threads),      0, gpu.stream,
-                                  &overlap,     compiled.ptxVersion >= 90};
+  const cudaLaunchConfig_t config{shape.blocks, shape.block(), 0,
+                                  gpu.stream,   &overlap,      compiled.ptxVersion >= 90};
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
 }
 

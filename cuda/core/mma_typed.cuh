@@ -1,5 +1,5 @@
-// Tensor-core tiles of f16, bf16 or f32. An f32 value travels as three bf16 parts that add up to
-// it, and six of their nine products give the precision of f32.
+// Tensor-core tiles of f16, bf16, TF32 or f32. An f32 value travels as three bf16 parts that add up
+// to it, and six of their nine products give the precision of f32.
 #pragma once
 
 #include <type_traits>
@@ -8,9 +8,12 @@
 
 namespace pixvox::gpu {
 
+// f32 in memory, rounded to 11 bits for the product. It needs compute capability 8.0.
+struct Tf32 {};
+
 template <class T>
 struct TypedTile {
-  static constexpr int n_parts = std::is_same_v<T, float> ? 3 : 1;
+  static constexpr int n_parts = std::is_same_v<T, float> ? 3 : std::is_same_v<T, Tf32> ? 2 : 1;
   HalfTile parts[n_parts];
 
   __device__ void set(int quadrant, float first, float second) {
@@ -18,6 +21,11 @@ struct TypedTile {
     for (int i = 0; i < n_parts; ++i) {
       if constexpr (std::is_same_v<T, __half>) {
         parts[i].quadrants[quadrant] = bits_of(__floats2half2_rn(first, second));
+      } else if constexpr (std::is_same_v<T, Tf32>) {
+        // One value fills a register, so the first of each pair make one part.
+        asm("cvt.rna.tf32.f32 %0, %1;"
+            : "=r"(parts[i].quadrants[quadrant])
+            : "f"(i ? second : first));
       } else {
         const __nv_bfloat162 pair = __floats2bfloat162_rn(first, second);
         parts[i].quadrants[quadrant] = reinterpret_cast<const uint32_t&>(pair);
@@ -69,6 +77,16 @@ __device__ void multiply_add(FloatTile& sums, const TypedTile<T>& left, const Ty
     multiply_add(sums, left.parts[0], right.parts[0]);
   } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
     sums = bf16_multiply_add(sums, left.parts[0], right.parts[0]);
+  } else if constexpr (std::is_same_v<T, Tf32>) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const uint32_t *a = left.parts[i / 2].quadrants, *b = right.parts[i / 2].quadrants + i % 2;
+      float* c = sums.values + 4 * (i % 2);
+      asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, "
+          "{%8,%9}, {%0,%1,%2,%3};"
+          : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+          : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[2]));
+    }
   } else {
     // Tensor cores round towards zero, so a long sum would drift if it stayed in them.
     FloatTile product = {};

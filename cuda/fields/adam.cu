@@ -1,12 +1,10 @@
 #include "pixvox/fields/adam.h"
 
 #include "../core/launch.cuh"
-#include "../core/pack.cuh"
+#include "pixvox/core/pack.h"
 
 namespace pixvox::fields {
 namespace {
-
-using gpu::pack_at;
 
 template <int N>
 __device__ void update(const AdamStep& op, const AdamRule& rule, int64_t at) {
@@ -24,7 +22,7 @@ __device__ void update(const AdamStep& op, const AdamRule& rule, int64_t at) {
   auto first_moments = pack_at<N>(op.first_moments + at);
   auto second_moments = pack_at<N>(op.second_moments + at);
   auto step_counts = pack_at<N>(op.step_counts + at);
-  gpu::Pack<uint16_t, N> rounded;
+  Pack<uint16_t, N> rounded;
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     rule.update(gradient[i], weights[i], first_moments[i], second_moments[i], step_counts[i]);

@@ -3,8 +3,8 @@
 #include "pixvox/fields/features.h"
 
 #include "../core/launch.cuh"
-#include "../core/pack.cuh"
 #include "pixvox/core/dtype.h"
+#include "pixvox/core/pack.h"
 
 namespace pixvox::fields {
 namespace {
@@ -59,7 +59,7 @@ __global__ void pack_rows(const PackRows op) {
   patch.by_rows([&](int64_t at, float& value) { value = convert<float>(__ldg(from + at)); });
   __syncthreads();
   patch.by_pairs(op.to.columns, [&](int64_t row, int column, float first, float second) {
-    gpu::pack_at<2>(op.to.column<To>(column) + 2 * row) = {
+    pack_at<2>(op.to.column<To>(column) + 2 * row) = {
         convert<To>(column < op.from.columns ? first : op.padding),
         convert<To>(column + 1 < op.from.columns ? second : op.padding)};
   });
@@ -70,7 +70,7 @@ __global__ void unpack_rows(const UnpackRows op) {
   __shared__ float values[patch_columns][patch_rows + 1];
   const Patch patch(values, op.from.rows, op.to.columns);
   patch.by_pairs(op.to.columns, [&](int64_t row, int column, float& first, float& second) {
-    const auto pair = gpu::pack_at<2>(op.from.column<From>(column) + 2 * row);
+    const auto pair = pack_at<2>(op.from.column<From>(column) + 2 * row);
     first = convert<float>(pair[0]) * op.from.scale(row);
     second = convert<float>(pair[1]) * op.from.scale(row);
   });

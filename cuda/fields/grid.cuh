@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "../core/launch.cuh"
-#include "../core/pack.cuh"
+#include "pixvox/core/pack.h"
 #include "pixvox/fields/grid.h"
 
 namespace pixvox::fields {

@@ -23,11 +23,11 @@ __global__ void bound_shares(const Samples samples, int width, float steepest, f
   const auto row_of = [&](int i) {
     return lesser<int64_t>(first_row + i * blockDim.x, gradient.rows - 1);
   };
-  gpu::Pack<T, 2> pairs[rows_per_thread];
+  Pack<T, 2> pairs[rows_per_thread];
   float factors[rows_per_thread];
 #pragma unroll
   for (int i = 0; i < rows_per_thread; ++i) {
-    pairs[i] = gpu::pack_at<2>(gradient.column<T>(first_column) + 2 * row_of(i));
+    pairs[i] = pack_at<2>(gradient.column<T>(first_column) + 2 * row_of(i));
     factors[i] = gradient.scale(row_of(i));
   }
   float bound = 0;

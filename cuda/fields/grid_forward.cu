@@ -3,8 +3,6 @@
 namespace pixvox::fields {
 namespace {
 
-using gpu::pack_at;
-
 // Below this many rows, copying a table to shared memory costs more than it saves.
 constexpr int64_t least_rows_on_chip = 1 << 16;
 
@@ -18,7 +16,7 @@ __device__ void interpolate(const GridLevel& level, const Position<D>& position,
   float sums[F] = {};
 #pragma unroll
   for (int corner = 0; corner < cell.n_corners; ++corner) {
-    const auto entry = reinterpret_cast<const gpu::Pack<T, F>*>(table)[entries[corner]];
+    const auto entry = reinterpret_cast<const Pack<T, F>*>(table)[entries[corner]];
 #pragma unroll
     for (int f = 0; f < F; ++f) sums[f] += cell.weight(corner) * convert<float>(entry[f]);
   }

@@ -18,10 +18,10 @@ __global__ void add_input_gradients(const __grid_constant__ JobList<GridLevel> l
     const GridCell<D> cell = position.cell(level);
     uint32_t entries[cell.n_corners];
     cell.entries(level, entries);
-    gpu::Pack<T, F> corners[cell.n_corners];
+    Pack<T, F> corners[cell.n_corners];
 #pragma unroll
     for (int corner = 0; corner < cell.n_corners; ++corner)
-      corners[corner] = gpu::pack_at<F>(table + (level.offset + entries[corner]) * F);
+      corners[corner] = pack_at<F>(table + (level.offset + entries[corner]) * F);
     float above[F];
     if constexpr (F == 1) above[0] = gradient.get(row, level.column);
 #pragma unroll

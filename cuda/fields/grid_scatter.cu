@@ -29,7 +29,7 @@ __global__ void scatter_to_memory(const __grid_constant__ JobList<GridLevel> lev
   constexpr int together = lesser(F, 2);
 #pragma unroll
   for (int f = 0; f < F; f += together) {
-    const auto stored = gpu::pack_at<together>(gradient.column<T>(level.column + f) + 2 * row);
+    const auto stored = pack_at<together>(gradient.column<T>(level.column + f) + 2 * row);
 #pragma unroll
     for (int i = 0; i < together; ++i) values[f + i] = scale * convert<float>(stored[i]);
   }

@@ -126,11 +126,20 @@ cdef object new_result(like, tuple shape, str dtype, const cpp.Stream& stream):
     return allocate(shape, parse_dtype(dtype), stream, "the result")
 
 
-cdef object scratch_allocator(like):
+cdef cpp.Allocator scratch_allocator(like, cpp.Device gpu) except *:
     """PyTorch keeps what it frees, so its calls' scratch has to come from it too."""
+    cdef cpp.Allocator none
+    if not gpu.is_gpu() or entered_stream_on(gpu) is not None:
+        return none
     if not is_from(like, "torch", "Tensor") or not like.is_cuda:
-        return None
-    return lambda size, stream: like.new_empty(size, dtype=sys.modules["torch"].uint8)
+        return none
+    torch, device = sys.modules["torch"], like.device
+    return cpp.allocator_by_table(
+        cpp.exchange_table(getattr(type(like), "__dlpack_c_exchange_api__", None)),
+        cpp.as_allocator(
+            lambda size, stream: torch.empty(size, dtype=torch.uint8, device=device), call_allocator
+        ),
+    )
 
 
 cdef object in_type_of(like, result):

@@ -26,7 +26,10 @@ cdef extern from "pixvox/core/dtype.h" namespace "pixvox" nogil:
         f16
         bf16
         f32
+        f64
+        i32
         u8
+        boolean
 
     struct DTypeInfo:
         const char* name
@@ -187,4 +190,5 @@ cdef extern from "cpp/dlpack_bridge.h" namespace "pixvox::python":
     const DLPackExchangeAPI* exchange_table(object)
     Imported import_by_table(const DLPackExchangeAPI*, object, const char*) except +translate
     Stream current_stream_by_table(const DLPackExchangeAPI*, Device) except +translate
+    Allocator allocator_by_table(const DLPackExchangeAPI*, Allocator) except +translate
     object export_capsule(const Array&, cbool, cbool) except +translate

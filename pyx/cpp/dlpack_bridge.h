@@ -134,6 +134,21 @@ inline Stream current_stream_by_table(const DLPackExchangeAPI* table, Device dev
   return Stream::borrow(device, reinterpret_cast<uintptr_t>(handle), nullptr);
 }
 
+// Takes GPU memory from a framework without the GIL. If that fails, `otherwise` tries again through
+// Python, where the framework raises its own error.
+inline Allocator allocator_by_table(const DLPackExchangeAPI* table, Allocator otherwise) {
+  if (!table || !otherwise) return otherwise;
+  return [table, otherwise](int64_t bytes, const Stream& stream) {
+    DLTensor wanted{nullptr, {kDLCUDA, stream.device.index}, 1, {kDLUInt, 8, 1}, &bytes};
+    DLManagedTensorVersioned* managed = nullptr;
+    const auto ignore_error = [](void*, const char*, const char*) {};
+    if (table->managed_tensor_allocator(&wanted, &managed, nullptr, ignore_error))
+      return otherwise(bytes, stream);
+    const Stream current = current_stream_by_table(table, stream.device);
+    return import_tensor(managed, "scratch").on(current, Storage::Origin::framework).storage;
+  };
+}
+
 template <class Managed>
 PyObject* export_as(const Array& array, bool is_copy) {
   struct Export {

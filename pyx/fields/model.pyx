@@ -82,9 +82,7 @@ cdef class ModelCall:
         return placed
 
     cdef void prepare(self) except *:
-        cdef cpp.Allocator allocator
-        if entered_stream_on(self.stream.device) is None:
-            allocator = cpp.as_allocator(scratch_allocator(self.like), call_allocator)
+        cdef cpp.Allocator allocator = scratch_allocator(self.like, self.stream.device)
         with nogil:
             self.inputs.inputs = cpp.as_rows(self.x.native, self.stream)
             self.inputs.params = cpp.contiguous_on(self.params.native, self.stream)

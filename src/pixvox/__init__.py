@@ -1,6 +1,6 @@
 """Fast CUDA and CPU kernels for learning on pixels, points and voxels."""
 
-from pixvox import fields
+from pixvox import fields, sparse
 from pixvox._core import (
     Array,
     Event,
@@ -68,6 +68,7 @@ __all__ = [
     "set_device",
     "set_log_callback",
     "set_verbose",
+    "sparse",
     "synchronize",
     "zeros",
 ]

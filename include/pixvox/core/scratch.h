@@ -28,6 +28,14 @@ class Scratch {
   Array take_array(const Shape& shape, DType dtype, const char* purpose = "a batch's features");
   void* take(int64_t bytes) { return bytes ? take_array({bytes}, DType::u8).view.data : nullptr; }
   float* take_floats(int64_t count) { return static_cast<float*>(take(count * sizeof(float))); }
+  // From the same allocator, but the caller's to keep.
+  Array allocate(const Shape& shape, DType dtype, const char* purpose) const;
+
+  // The address of an array's first element, for use during this call. Null for an absent one.
+  template <class T = void>
+  T* use(const Array& array) const {
+    return array.use_if_given<T>(*call_);
+  }
 
   template <class Operation>
   void launch(Operation operation) const {

@@ -2,25 +2,25 @@
 
 #include "pixvox/core/scalar.h"
 
-namespace pixvox::gpu {
+namespace pixvox {
 
 // N neighbouring values that move in the widest accesses their size allows.
 template <class T, int N>
 struct alignas(lesser<size_t>(N * sizeof(T), 16)) Pack {
   T values[N];
 
-  __device__ T& operator[](int i) { return values[i]; }
-  __device__ const T& operator[](int i) const { return values[i]; }
+  PIXVOX_SHARED T& operator[](int i) { return values[i]; }
+  PIXVOX_SHARED const T& operator[](int i) const { return values[i]; }
 };
 
 template <int N, class T>
-__device__ Pack<T, N>& pack_at(T* address) {
+PIXVOX_SHARED Pack<T, N>& pack_at(T* address) {
   return *reinterpret_cast<Pack<T, N>*>(address);
 }
 
 template <int N, class T>
-__device__ const Pack<T, N>& pack_at(const T* address) {
+PIXVOX_SHARED const Pack<T, N>& pack_at(const T* address) {
   return *reinterpret_cast<const Pack<T, N>*>(address);
 }
 
-}  // namespace pixvox::gpu
+}  // namespace pixvox

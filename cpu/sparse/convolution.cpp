@@ -1,0 +1,172 @@
+// Gather, multiply, scatter, a cache-sized block at a time.
+#include "pixvox/sparse/convolution.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "../core/gemm.h"
+#include "../core/parallel.h"
+
+namespace pixvox::sparse {
+namespace {
+
+constexpr int block_rows = 192;
+constexpr int widest_vector = 16;
+
+int padded(int channels) { return round_up(channels, widest_vector); }
+
+template <class T>
+void widen_row(const FeatureRows& from, int64_t row, Arithmetic<T>* to) {
+  const T* values = static_cast<const T*>(from.data) + row * from.pitch;
+  for (int i = 0; i < from.channels; ++i) to[i] = widened(values[i]);
+}
+
+// sums[row_of(i)] += (left * right)[i], where `right` and `sums` have rows of `columns`.
+template <class Real, class RowOf>
+void multiply_add(cpu::Strided<Real> left, const Real* right, int rows, int depth, int columns,
+                  Real* sums, RowOf row_of) {
+  cpu::vectorised([&](auto floats) {
+    constexpr int lanes = floats * sizeof(float) / sizeof(Real);
+    using Vector = cpu::Vector<lanes, Real>;
+    cpu::multiply<lanes>(
+        left, right, columns, rows, depth, columns,
+        [&](int row, int column, const Vector& product) {
+          *reinterpret_cast<Vector*>(sums + int64_t{row_of(row)} * columns + column) += product;
+        });
+  });
+}
+
+// Tasks are dealt to `workers` in turn, each of which has its own part of the scratch.
+int workers_for(int64_t tasks) { return lesser<int64_t>(tasks, 4 * cpu_thread_count()); }
+
+int64_t staged_values(const Weights& weights) {
+  return int64_t{weights.offsets} * weights.inputs * padded(weights.outputs);
+}
+
+int64_t values_per_worker(int inputs, int outputs) {
+  return int64_t{block_rows} * (inputs + padded(outputs));
+}
+
+template <class T>
+void convolve(const Convolve& op) {
+  using Real = Arithmetic<T>;
+  const Weights& weights = op.weights;
+  const int inputs = weights.inputs, outputs = weights.outputs, columns = padded(outputs);
+  Real* staged = static_cast<Real*>(op.scratch);
+  cpu::for_each_run(weights.offsets, 1 + cpu::element_grain / (int64_t{inputs} * columns),
+                    [&](int begin, int end) {
+                      Real* to = staged + int64_t{begin} * inputs * columns;
+                      for (int line = begin; line < end; ++line)
+                        for (int input = 0; input < inputs; ++input)
+                          for (int output = 0; output < columns; ++output)
+                            *to++ = weights.at<Real>(line, input, output);
+                    });
+
+  const int64_t length = op.table.length;
+  const int workers = workers_for(divide_up(length, block_rows));
+  cpu::run_tasks(workers, [&](int64_t worker) {
+    Real* gathered = staged + staged_values(weights) + worker * values_per_worker(inputs, outputs);
+    Real* sums = gathered + block_rows * inputs;
+    for (int64_t first = worker * block_rows; first < length; first += workers * block_rows) {
+      const int rows = lesser<int64_t>(block_rows, length - first);
+      for (int output = 0; output < columns; ++output) sums[output] = weights.bias_at<Real>(output);
+      for (int row = 1; row < rows; ++row) std::copy_n(sums, columns, sums + row * columns);
+      for (int line = 0; line < weights.offsets; ++line) {
+        int targets[block_rows], count = 0;
+        for (int row = 0; row < rows; ++row) {
+          const int32_t source = op.table.at(line, first + row);
+          if (source < 0) continue;
+          widen_row<T>(op.in, source, gathered + count * inputs);
+          targets[count++] = row;
+        }
+        multiply_add<Real>({gathered, inputs, 1}, staged + int64_t{line} * inputs * columns, count,
+                           inputs, columns, sums, [&](int i) { return targets[i]; });
+      }
+      T* out = static_cast<T*>(op.out) + first * outputs;
+      for (int row = 0; row < rows; ++row)
+        for (int output = 0; output < outputs; ++output)
+          *out++ = convert<T>(rectify(op.rectifier, sums[row * columns + output]));
+    }
+  });
+}
+
+// The number of shares does not depend on the threads, so neither does the result.
+Shares shares_of(const WeightGradient& op) {
+  return Shares::deal(op.pairs, op.pairs.lines + 48, 4096);
+}
+
+int64_t values_per_share(const WeightGradient& op) {
+  return int64_t{op.in.channels} * padded(op.out_gradient.channels);
+}
+
+template <class T>
+void sum_weight_gradient(const WeightGradient& op) {
+  using Real = Arithmetic<T>;
+  const Pairs& pairs = op.pairs;
+  const Shares shares = shares_of(op);
+  const int inputs = op.in.channels, outputs = op.out_gradient.channels, columns = padded(outputs);
+  Real* partial = static_cast<Real*>(op.scratch);
+  const int workers = workers_for(shares.count);
+  cpu::run_tasks(workers, [&](int64_t worker) {
+    Real* left =
+        partial + shares.count * values_per_share(op) + worker * values_per_worker(inputs, outputs);
+    Real* right = left + block_rows * inputs;
+    std::fill_n(right, block_rows * columns, 0);
+    for (int number = worker; number < shares.count; number += workers) {
+      const Shares::Share share = shares.find(pairs.starts, pairs.lines, number);
+      Real* sums = partial + number * values_per_share(op);
+      std::fill_n(sums, values_per_share(op), 0);
+      for (int64_t first = share.begin + int64_t{share.number} * block_rows; first < share.end;
+           first += share.of * block_rows) {
+        const int count = lesser<int64_t>(block_rows, share.end - first);
+        for (int i = 0; i < count; ++i) {
+          widen_row<T>(op.in, pairs.inputs[first + i], left + i * inputs);
+          widen_row<T>(op.out_gradient, pairs.outputs[first + i], right + i * columns);
+        }
+        multiply_add<Real>({left, 1, inputs}, right, inputs, count, columns, sums,
+                           [](int i) { return i; });
+      }
+    }
+  });
+  cpu::run_tasks(pairs.lines, [&](int64_t line) {
+    const Real* first = partial + shares.first_of(pairs.starts, line) * values_per_share(op);
+    const int count = shares.of_line(pairs.starts, line);
+    for (int64_t input = 0; input < inputs; ++input) {
+      for (int output = 0; output < outputs; ++output) {
+        Real sum = 0;
+        for (int i = 0; i < count; ++i)
+          sum += first[i * values_per_share(op) + input * columns + output];
+        op.set((line * inputs + input) * outputs + output, sum);
+      }
+    }
+  });
+}
+
+int64_t bytes_of(int64_t count, DType dtype) { return count * info(arithmetic_dtype(dtype)).size; }
+
+}  // namespace
+
+int64_t scratch_bytes(const Convolve& op, Cpu) {
+  const int workers = workers_for(divide_up(op.table.length, block_rows));
+  return bytes_of(staged_values(op.weights) +
+                      workers * values_per_worker(op.weights.inputs, op.weights.outputs),
+                  op.dtype);
+}
+
+void run(const Convolve& op, Cpu) {
+  with_real_type(op.dtype, [&]<class T>(T) { convolve<T>(op); });
+}
+
+int64_t scratch_bytes(const WeightGradient& op, Cpu) {
+  const int count = shares_of(op).count;
+  return bytes_of(
+      count * values_per_share(op) +
+          workers_for(count) * values_per_worker(op.in.channels, op.out_gradient.channels),
+      op.dtype);
+}
+
+void run(const WeightGradient& op, Cpu) {
+  with_real_type(op.dtype, [&]<class T>(T) { sum_weight_gradient<T>(op); });
+}
+
+}  // namespace pixvox::sparse

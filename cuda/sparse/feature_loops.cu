@@ -1,0 +1,7 @@
+#include "loops.cuh"
+
+namespace pixvox::sparse {
+
+PIXVOX_FEATURE_LOOPS(PIXVOX_RUN)
+
+}  // namespace pixvox::sparse

@@ -1,0 +1,150 @@
+// The two operations of tables.h that rest on a stable radix sort.
+#include <bit>
+#include <cub/device/device_radix_sort.cuh>
+
+#include "../core/launch.cuh"
+#include "pixvox/sparse/tables.h"
+
+namespace pixvox::sparse {
+namespace {
+
+using namespace gpu;
+
+// Sorts `numbers` by `keys`, both of which the caller fills. All lives in `scratch`.
+struct Sorter {
+  uint32_t *keys, *sorted_keys;
+  int32_t* numbers;
+  char* rest;
+  int count, bits;
+
+  static int64_t array_bytes(int64_t count) { return round_up(count * sizeof(int32_t), 256); }
+
+  Sorter(void* scratch, int count, int bits) : count(count), bits(bits) {
+    char* at = static_cast<char*>(scratch);
+    keys = reinterpret_cast<uint32_t*>(at);
+    sorted_keys = reinterpret_cast<uint32_t*>(at + array_bytes(count));
+    numbers = reinterpret_cast<int32_t*>(at + 2 * array_bytes(count));
+    rest = at + 3 * array_bytes(count);
+  }
+
+  // Without `storage` it only says how much is needed.
+  size_t call(void* storage, size_t bytes, int32_t* sorted_numbers, Gpu gpu) const {
+    check(cub::DeviceRadixSort::SortPairs(storage, bytes, keys, sorted_keys, numbers,
+                                          sorted_numbers, count, 0, bits, gpu.stream),
+          "sort rows");
+    return bytes;
+  }
+
+  int64_t bytes(Gpu gpu) const { return 3 * array_bytes(count) + call(nullptr, 0, nullptr, gpu); }
+  void sort_into(int32_t* sorted_numbers, Gpu gpu) const {
+    call(rest, call(nullptr, 0, nullptr, gpu), sorted_numbers, gpu);
+  }
+};
+
+Sorter sorter_for(const ListEntries& op) {
+  return Sorter(op.scratch, op.table.lines * op.table.length,
+                std::bit_width<uint64_t>(op.n_rows | 1));
+}
+
+// Rows are sorted within windows, so that the features in use at any moment fit in L2. Against one
+// sort of everything, windows of this size cost the benchmark clouds 7 to 13% more products.
+int window_bits_for(int64_t rows) {
+  const int least = getenv("PV_WINDOW") ? atoi(getenv("PV_WINDOW")) : 17;
+  constexpr int spare_bits = 32 - SortIntoTiles::key_bits;
+  return greater<int>(least, std::bit_width<uint64_t>(rows) - spare_bits);
+}
+
+Sorter sorter_for(const SortIntoTiles& op) {
+  const int windows = std::bit_width<uint64_t>(op.table.length >> window_bits_for(op.table.length));
+  const int used = op.table.lines < op.key_bits ? op.table.lines : op.key_bits;
+  return Sorter(op.scratch, op.table.length, used + windows);
+}
+
+int64_t row_mask_bytes(const SortIntoTiles& op) {
+  return Sorter::array_bytes(op.table.length * op.tiles.words());
+}
+
+__global__ void make_keys(SortIntoTiles op, Sorter sorter, uint32_t* row_masks, int window_bits) {
+  const int64_t row = first_index();
+  const Table& table = op.table;
+  if (row >= table.length) return;
+  uint32_t key = 0;
+  for (int word = 0; word < op.tiles.words(); ++word) {
+    uint32_t mask = 0;
+#pragma unroll 9
+    for (int line = 32 * word; line < min(table.lines, 32 * word + 32); ++line) {
+      const uint32_t is_present = table.at(line, row) >= 0;
+      mask |= is_present << line % 32;
+      key |= is_present << op.key_bit_of_line[line];
+    }
+    row_masks[word * table.length + row] = mask;
+  }
+  // Its rank in the Gray code, where a step changes one offset. The fullest rows go first, so that
+  // the last blocks of a convolution are short ones.
+  for (int shift = 1; shift < 32; shift *= 2) key ^= key >> shift;
+  const int used = min(table.lines, op.key_bits);
+  sorter.keys[row] = row >> window_bits << used | ~key & ((1u << used) - 1);
+  sorter.numbers[row] = row;
+}
+
+// A warp takes a tile.
+__global__ void fill_tiles(Table table, Tiles tiles, const uint32_t* row_masks) {
+  const int64_t place = first_index();
+  if (place >= table.length) tiles.order[place] = -1;
+  const int32_t row = tiles.order[place];
+  for (int word = 0; word < tiles.words(); ++word) {
+    const uint32_t own = row < 0 ? 0 : row_masks[word * table.length + row];
+    uint32_t mask = own;
+    for (int distance = 1; distance < warp_size; distance *= 2)
+      mask |= __shfl_xor_sync(whole_warp, mask, distance);
+    if (lane() == 0) tiles.mask(word, place / Tiles::tile_rows) = mask;
+    // Eight reads are in flight before the first write.
+    for (int first = 32 * word; mask; first += 8, mask >>= 8) {
+      int32_t found[8];
+#pragma unroll
+      for (int i = 0; i < 8; ++i)
+        found[i] = own >> (first + i) % 32 & 1 ? table.at(first + i, row) : -1;
+#pragma unroll
+      for (int i = 0; i < 8; ++i)
+        if (mask >> i & 1) tiles.rows[(first + i) * tiles.length + place] = found[i];
+    }
+  }
+}
+
+}  // namespace
+
+int64_t scratch_bytes(const ListEntries& op, Gpu gpu) { return sorter_for(op).bytes(gpu); }
+
+void run(const ListEntries& op, Gpu gpu) {
+  const Sorter sorter = sorter_for(op);
+  launch_linear(sorter.count, gpu, [=] __device__(int64_t entry) {
+    sorter.keys[entry] = lesser<uint32_t>(op.table.data[entry], op.n_rows);
+    sorter.numbers[entry] = entry;
+  });
+  sorter.sort_into(op.entries, gpu);
+  launch_linear(op.n_rows + 1, gpu, [=] __device__(int64_t row) {
+    int32_t low = 0, high = sorter.count;
+    while (low < high) {
+      const int32_t middle = low + (high - low) / 2;
+      sorter.sorted_keys[middle] < row ? low = middle + 1 : high = middle;
+    }
+    op.starts[row] = low;
+  });
+}
+
+int64_t scratch_bytes(const SortIntoTiles& op, Gpu gpu) {
+  return row_mask_bytes(op) + sorter_for(op).bytes(gpu);
+}
+
+void run(const SortIntoTiles& op, Gpu gpu) {
+  SortIntoTiles after_masks = op;
+  after_masks.scratch = static_cast<char*>(op.scratch) + row_mask_bytes(op);
+  const Sorter sorter = sorter_for(after_masks);
+  const auto row_masks = static_cast<uint32_t*>(op.scratch);
+  const LaunchShape shape{static_cast<unsigned>(op.tiles.length / Tiles::padding), Tiles::padding};
+  launch_kernel(make_keys, shape, gpu, op, sorter, row_masks, window_bits_for(op.table.length));
+  sorter.sort_into(op.tiles.order, gpu);
+  launch_kernel(fill_tiles, shape, gpu, op.table, op.tiles, row_masks);
+}
+
+}  // namespace pixvox::sparse

@@ -1,0 +1,101 @@
+// The weight gradient of wide f16 and bf16 layers on Hopper. A stage holds 64 pairs, as one panel
+// for every 64 channels of either operand, and a warpgroup owns 64 input channels.
+#include "hopper.cuh"
+#include "weight_gradient.cuh"
+
+namespace pixvox::sparse {
+namespace {
+
+using namespace gpu;
+using namespace gpu::hopper;
+
+constexpr int stage_pairs = 64, panel_bytes = stage_pairs * panel_row_bytes;
+
+template <int Groups, int Width, int Fillers, int Stages, int BlocksPerSm>
+struct Policy {
+  static constexpr int groups = Groups, width = Width, blocks_per_sm = BlocksPerSm;
+  static constexpr int height = Groups * group_rows, right_panels = Width / panel_channels;
+  using Ring = hopper::Ring<Groups, Fillers, Stages, (Groups + right_panels) * panel_bytes>;
+};
+
+template <class T, class P>
+__global__ void __launch_bounds__(P::Ring::threads, P::blocks_per_sm)
+    sum_share(const __grid_constant__ WeightGradient op, Shares shares) {
+  const Square square = square_of_block(op, P::height, P::width);
+  const Shares::Share share = shares.find(op.pairs.starts, op.pairs.lines, square.share);
+  const int64_t first = share.begin + int64_t{share.number} * stage_pairs,
+                stride = int64_t{share.of} * stage_pairs;
+  const int runs =
+      __shfl_sync(whole_warp, divide_up(greater<int64_t>(share.end - first, 0), stride), 0);
+  const int warp = warp_in_block(), group = warp / 4;
+  auto ring = P::Ring::set_up(0);
+
+  if (group >= P::groups) {
+    const int filler = warp - 4 * P::groups;
+    ring.advance(filler);
+    for (int run = filler; run < runs; run += ring.fillers) {
+      int32_t inputs[2], outputs[2];
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int64_t pair = first + run * stride + half * warp_size + lane();
+        inputs[half] = pair < share.end ? __ldg(op.pairs.inputs + pair) : -1;
+        outputs[half] = pair < share.end ? __ldg(op.pairs.outputs + pair) : -1;
+      }
+      ring.fill([&](uint32_t stage, Barrier) {
+#pragma unroll
+        for (int i = 0; i < 2 * (P::groups + P::right_panels); ++i) {
+          const uint32_t to = stage + i * panel_bytes / 2;
+          if (i / 2 < P::groups) {
+            gather_panel<T>(to, op.in, inputs[i % 2], square.input + i / 2 * panel_channels);
+          } else {
+            gather_panel<T>(to, op.out_gradient, outputs[i % 2],
+                            square.output + (i / 2 - P::groups) * panel_channels);
+          }
+        }
+      });
+    }
+    asm volatile("cp.async.wait_all;" ::: "memory");
+    return;
+  }
+
+  FloatTile sums[P::width / tile_size] = {};
+  for (int run = 0; run < runs; ++run) {
+    ring.read(sums, true, [&](uint32_t stage) {
+#pragma unroll
+      for (int pair = 0; pair < stage_pairs; pair += tile_size) {
+        const uint32_t rows = stage + pair * panel_row_bytes;
+        multiply_panels<T, true>(sums, describe_panel(rows + group * panel_bytes, panel_bytes),
+                                 describe_panel(rows + P::groups * panel_bytes, panel_bytes));
+      }
+    });
+  }
+  store_share(op, square, sums, warp * tile_size, 0);
+}
+
+template <class P>
+Shares launch_policy(const WeightGradient& op, Gpu gpu, bool launches) {
+  Shares shares;
+  with_16_bit_type(op.dtype, [&]<class T>(T) {
+    shares = launch_shares(sum_share<T, P>, op, P::height, P::width,
+                           {P::blocks_per_sm, P::Ring::threads, P::Ring::bytes}, gpu, launches);
+  });
+  return shares;
+}
+
+}  // namespace
+
+bool suits_hopper(const WeightGradient& op, Gpu gpu) {
+  if (getenv("PV_HOPPER") && atoi(getenv("PV_HOPPER")) < 0) return false;
+  return is_hopper(gpu) && info(op.dtype).size == 2 && op.in.channels > 64 &&
+         op.out_gradient.channels > 64;
+}
+
+Shares sum_shares_on_hopper(const WeightGradient& op, Gpu gpu, bool launches) {
+  const int v = getenv("PV_HOPPER") ? atoi(getenv("PV_HOPPER")) : 0;
+  if (best_width(op.out_gradient.channels, {128, 256}, 128) == 256)
+    return launch_policy<Policy<2, 256, 4, 4, 1>>(op, gpu, launches);
+  if (v == 1) return launch_policy<Policy<2, 128, 6, 6, 1>>(op, gpu, launches);
+  return launch_policy<Policy<2, 128, 2, 3, 2>>(op, gpu, launches);
+}
+
+}  // namespace pixvox::sparse

@@ -1,0 +1,76 @@
+#include "reduction.h"
+
+namespace pixvox::sparse {
+namespace {
+
+// On a GPU, rows that are not whole aligned packs are copied into ones that are.
+FeatureRows feature_rows(const Array& features, Scratch& scratch) {
+  const int64_t rows = features.view.shape[0], size = info(features.view.dtype).size;
+  const int channels = features.view.shape[1];
+  const void* data = scratch.use(features);
+  const int64_t bytes = channels * size, padded = round_up(bytes, pack_bytes);
+  if (!features.device().is_gpu() || are_packed(bytes, data)) return {data, channels, channels};
+  void* copy = scratch.take(rows * padded);
+  scratch.launch(GatherRows{data, nullptr, copy, rows, bytes, padded, bytes, padded});
+  return {copy, channels, static_cast<int>(padded / size)};
+}
+
+void launch_convolution(const RowMap& map, FeatureRows in, const Array& weight, const Array& bias,
+                        bool is_transposed, Nonlinearity rectifier, bool allows_tf32,
+                        const Array& out, Scratch scratch) {
+  if (map.n_out() == 0) return;
+  const Weights weights{scratch.use(weight), scratch.use(bias), weight.view.dtype,
+                        map.lines(),         in.channels,       static_cast<int>(out.view.shape[1]),
+                        is_transposed,       map.is_mirrored()};
+  scratch.launch(Convolve{map.table(scratch), map.tiles(scratch), out.view.dtype, allows_tf32, in,
+                          weights, rectifier, scratch.use(out)});
+}
+
+}  // namespace
+
+void convolve(const RowMap& map, const Layer& layer, Nonlinearity rectifier, bool allows_tf32,
+              const Array& out, Scratch scratch) {
+  const FeatureRows in = feature_rows(layer.in, scratch);
+  launch_convolution(map, in, layer.weight, layer.bias, false, rectifier, allows_tf32, out,
+                     scratch);
+}
+
+void convolve_backward(const RowMap& map, const Layer& layer, const Array& out_gradient,
+                       bool allows_tf32, const Layer& gradients, Scratch scratch) {
+  // First, because it may wait for the device, which should not be for this layer's own work.
+  const Pairs pairs = gradients.weight ? map.pairs(scratch) : Pairs{};
+  const FeatureRows upstream = feature_rows(out_gradient, scratch);
+  if (gradients.in)
+    launch_convolution(map.reversed(), upstream, layer.weight, {}, true, Nonlinearity::none,
+                       allows_tf32, gradients.in, scratch);
+  if (gradients.bias) sum_columns(out_gradient, gradients.bias, scratch);
+  if (!gradients.weight) return;
+  const FeatureRows in = feature_rows(layer.in, scratch);
+  scratch.launch(WeightGradient{pairs, out_gradient.view.dtype, allows_tf32, in, upstream,
+                                scratch.use(gradients.weight), gradients.weight.view.dtype});
+}
+
+void convolve_channels(const RowMap& map, const Layer& layer, const Array& out, Scratch scratch) {
+  ReduceRows op = reduction_of(map.links(scratch), layer.in, out, scratch);
+  op.factors = scratch.use(layer.weight), op.bias = scratch.use(layer.bias);
+  launch_reduction(op, 0, scratch);
+}
+
+void convolve_channels_backward(const RowMap& map, const Layer& layer, const Array& out_gradient,
+                                const Layer& gradients, Scratch scratch) {
+  if (gradients.in)
+    convolve_channels(map.reversed(), {out_gradient, layer.weight}, gradients.in, scratch);
+  if (gradients.bias) sum_columns(out_gradient, gradients.bias, scratch);
+  if (!gradients.weight) return;
+  const Pairs pairs = map.pairs(scratch);
+  ReduceRows op = reduction_of({pairs.lines, map.n_in(), pairs.inputs, pairs.starts, 1}, layer.in,
+                               gradients.weight, scratch);
+  op.factors = scratch.use(out_gradient), op.factor_rows = pairs.outputs;
+  // The centre can have many times the average number of pairs, so all are split as if they did.
+  launch_reduction(
+      op,
+      lesser<int64_t>(4 * int64_t{pairs.starts_on_host[pairs.lines]}, pairs.lines * map.n_out()),
+      scratch);
+}
+
+}  // namespace pixvox::sparse

@@ -1,0 +1,184 @@
+#include "pixvox/sparse/row_map.h"
+
+#include <mutex>
+
+#include "pixvox/core/pool.h"
+#include "pixvox/sparse/rows.h"
+
+namespace pixvox::sparse {
+namespace {
+
+constexpr const char* purpose = "a kernel map";
+
+// What a capture records has not run yet, so it must not be kept as if it had.
+void require_eager(const Scratch& scratch) {
+  scratch.stream().require_not_capturing("build part of a kernel map (run the step once first)");
+}
+
+Table table_in(const Array& array, const Scratch& scratch) {
+  return {scratch.use<int32_t>(array), static_cast<int>(array.view.shape[0]), array.view.shape[1]};
+}
+
+Array as_line(Array array) {
+  array.view = {array.view.data, DType::i32, 2, {1, array.view.size()}, {array.view.size(), 1}};
+  return array;
+}
+
+}  // namespace
+
+struct RowMap::Side {
+  Array entries, starts, counts;
+  Array order, masks, tile_rows;
+};
+
+struct RowMap::State {
+  Parts parts;
+  Side sides[2];
+  PairLists pairs;
+  std::recursive_mutex mutex;
+};
+
+RowMap::RowMap(Parts parts) : state_(std::make_shared<State>()) {
+  if (parts.table.view.ndim == 1) parts.table = as_line(parts.table);
+  state_->sides[0].entries = parts.table;
+  if (parts.inverse) state_->sides[1].entries = as_line(parts.inverse);
+  state_->parts = std::move(parts);
+}
+
+int64_t RowMap::n_in() const { return reversed().n_out(); }
+
+int64_t RowMap::n_out() const {
+  return is_reversed_ ? state_->parts.n_in : state_->parts.table.view.shape[1];
+}
+
+int RowMap::lines() const { return state_->parts.table.view.shape[0]; }
+
+RowMap RowMap::reversed() const {
+  RowMap other = *this;
+  other.is_reversed_ = !is_reversed_;
+  return other;
+}
+
+bool RowMap::is_table() const { return !is_reversed_ || state_->parts.kind != Kind::many_to_one; }
+
+bool RowMap::is_mirrored() const { return is_reversed_ && state_->parts.kind == Kind::symmetric; }
+
+const Array& RowMap::weights() const { return state_->parts.weights; }
+
+RowMap::Side& RowMap::side(Scratch scratch) const {
+  std::lock_guard lock(state_->mutex);
+  Side& side = state_->sides[is_reversed_ && !is_mirrored()];
+  if (side.entries) return side;
+  require_eager(scratch);
+  const Table given = table_in(state_->parts.table, scratch);
+  const Array entries =
+      scratch.allocate({lines(), is_table() ? n_out() : n_in()}, DType::i32, purpose);
+  int32_t* data = scratch.use<int32_t>(entries);
+  if (is_table()) {
+    scratch.launch(ClearTable{data, entries.view.size()});
+    scratch.launch(InvertTable{given, data, n_out()});
+  } else {
+    side.starts = scratch.allocate({n_out() + 1}, DType::i32, purpose);
+    scratch.launch(ListEntries{given, n_out(), scratch.use<int32_t>(side.starts), data});
+  }
+  side.entries = entries;
+  return side;
+}
+
+Array RowMap::entries(Scratch scratch) const { return side(scratch).entries; }
+
+Array RowMap::list_starts(Scratch scratch) const { return side(scratch).starts; }
+
+Links RowMap::links(Scratch scratch) const {
+  const Side& own = side(scratch);
+  return {
+      n_out(), n_in(),        scratch.use<int32_t>(own.entries), scratch.use<int32_t>(own.starts),
+      lines(), is_mirrored(), scratch.use<double>(weights())};
+}
+
+const int32_t* RowMap::counts(Scratch scratch) const {
+  std::lock_guard lock(state_->mutex);
+  Side& own = side(scratch);
+  if (!own.counts) {
+    require_eager(scratch);
+    const Array counts = scratch.allocate({n_out()}, DType::i32, purpose);
+    scratch.launch(CountLinks{links(scratch), scratch.use<int32_t>(counts)});
+    own.counts = counts;
+  }
+  return scratch.use<int32_t>(own.counts);
+}
+
+Table RowMap::table(Scratch scratch) const { return table_in(side(scratch).entries, scratch); }
+
+Tiles RowMap::tiles(Scratch scratch) const {
+  if (!scratch.stream().device.is_gpu() || n_out() == 0) return {};
+  std::lock_guard lock(state_->mutex);
+  Side& own = side(scratch);
+  Tiles tiles{.lines = lines(), .length = round_up(n_out(), Tiles::padding)};
+  const auto point_at = [&](const Array& order) {
+    tiles.order = scratch.use<int32_t>(order);
+    tiles.masks = scratch.use<uint32_t>(own.masks);
+    tiles.rows = scratch.use<int32_t>(own.tile_rows);
+    return tiles;
+  };
+  if (own.order) return point_at(own.order);
+
+  require_eager(scratch);
+  const Array order = scratch.allocate({tiles.length}, DType::i32, purpose);
+  own.masks =
+      scratch.allocate({tiles.words(), tiles.length / Tiles::tile_rows}, DType::u32, purpose);
+  own.tile_rows = scratch.allocate({lines(), tiles.length}, DType::i32, purpose);
+  SortIntoTiles sort{table(scratch), scratch.use<int32_t>(state_->parts.key_bits), point_at(order)};
+  const Gpu gpu{scratch.stream().handle, gpu_properties(scratch.stream().device.index)};
+  sort.scratch = scratch.take(scratch_bytes(sort, gpu));
+  run(sort, gpu);
+  own.order = order;
+  return tiles;
+}
+
+RowMap::PairLists RowMap::pair_lists(Scratch scratch) const {
+  std::lock_guard lock(state_->mutex);
+  PairLists& lists = state_->pairs;
+  if (!lists.starts) {
+    const Selected found =
+        list_selected({nullptr, table_in(state_->parts.table, scratch)}, scratch);
+    lists = {found.line_starts, found.values, found.positions, found.line_starts_on_host};
+  }
+  return is_reversed_ ? PairLists{lists.starts, lists.outputs, lists.inputs, lists.starts_on_host}
+                      : lists;
+}
+
+Pairs RowMap::pairs(Scratch scratch) const {
+  const PairLists lists = pair_lists(scratch);
+  return {scratch.use<int32_t>(lists.starts), scratch.use<int32_t>(lists.inputs),
+          scratch.use<int32_t>(lists.outputs), state_->pairs.starts_on_host.data(), lines()};
+}
+
+Selected list_selected(const Selection& selection, Scratch scratch) {
+  require_eager(scratch);
+  Selected found;
+  const auto words = [&](int64_t count) { return scratch.allocate({count}, DType::i32, purpose); };
+  const int lines = selection.table.lines;
+  const Array starts = words(lines + 1 + selection.chunks() + 1);
+  int32_t* line_starts = scratch.use<int32_t>(starts);
+  int32_t* chunk_starts = line_starts + lines + 1;
+  scratch.launch(CountSelected{selection, chunk_starts, line_starts});
+  if (selection.mask) found.ranks = words(selection.table.length);
+  found.line_starts = starts.slice(0, lines + 1);
+  found.line_starts_on_host = read_back(found.line_starts, scratch);
+  found.positions = words(found.line_starts_on_host.back());
+  if (!selection.mask) found.values = words(found.line_starts_on_host.back());
+  scratch.launch(ListSelected{selection, chunk_starts, scratch.use<int32_t>(found.positions),
+                              scratch.use<int32_t>(found.values),
+                              scratch.use<int32_t>(found.ranks)});
+  return found;
+}
+
+std::vector<int32_t> read_back(const Array& words, Scratch scratch) {
+  std::vector<int32_t> values(words.view.size());
+  copy_bytes(values.data(), Device{}, scratch.use(words), words.device(), words.bytes(),
+             scratch.stream());
+  return values;
+}
+
+}  // namespace pixvox::sparse

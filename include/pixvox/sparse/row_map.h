@@ -1,0 +1,76 @@
+// Which rows of an input feed which rows of a result: a kernel map, a selection, a grouping.
+#pragma once
+
+#include "pixvox/core/scratch.h"
+#include "pixvox/sparse/links.h"
+#include "pixvox/sparse/tables.h"
+
+namespace pixvox::sparse {
+
+// It starts as one table. The forms that kernels want, in either direction, are derived on first
+// use and kept. Copies share all of it, and any thread may use them.
+class RowMap {
+ public:
+  enum class Kind {
+    symmetric,    // the table read from its last line up is its own inverse
+    one_to_one,   // no row stands twice in a line
+    many_to_one,  // the way back needs lists
+  };
+
+  struct Parts {
+    Array table;  // [lines, n_out]
+    int64_t n_in;
+    Kind kind;
+    Array inverse;   // optional
+    Array weights;   // optional, f64, shaped as the table
+    Array key_bits;  // for SortIntoTiles; needed by convolution
+  };
+
+  RowMap() = default;
+  explicit RowMap(Parts parts);
+
+  bool exists() const { return state_ != nullptr; }
+  int64_t n_in() const;
+  int64_t n_out() const;
+  int lines() const;
+  RowMap reversed() const;
+  bool is_table() const;
+  bool is_mirrored() const;
+  const Array& weights() const;
+
+  // [lines, n_out] if it is a table, else the lists' entries.
+  Array entries(Scratch scratch) const;
+  Array list_starts(Scratch scratch) const;
+  Links links(Scratch scratch) const;
+  // The number of links of each result row.
+  const int32_t* counts(Scratch scratch) const;
+  Table table(Scratch scratch) const;
+  Tiles tiles(Scratch scratch) const;
+
+  struct PairLists {
+    Array starts, inputs, outputs;
+    std::vector<int32_t> starts_on_host;
+  };
+  // The first use waits for the device, to learn their length.
+  PairLists pair_lists(Scratch scratch) const;
+  Pairs pairs(Scratch scratch) const;
+
+ private:
+  struct State;
+  struct Side;
+  Side& side(Scratch scratch) const;
+
+  std::shared_ptr<State> state_;
+  bool is_reversed_ = false;
+};
+
+// The selected entries of a mask or a table, after one read-back.
+struct Selected {
+  Array line_starts, positions, values, ranks;
+  std::vector<int32_t> line_starts_on_host;
+};
+Selected list_selected(const Selection& selection, Scratch scratch);
+
+std::vector<int32_t> read_back(const Array& words, Scratch scratch);
+
+}  // namespace pixvox::sparse

@@ -1,0 +1,78 @@
+// Sites on a device, with the hash index that finds them. A coordinate map is one whose sites are
+// distinct.
+#pragma once
+
+#include "pixvox/sparse/dense.h"
+#include "pixvox/sparse/row_map.h"
+#include "pixvox/sparse/site_index.h"
+
+namespace pixvox::sparse {
+
+using Words = std::vector<int32_t>;
+
+// A kernel's offsets, with a 0 in front of each for the batch index.
+struct Offsets {
+  Words values;  // [volume, columns]
+  int volume;
+};
+
+struct Subset;
+
+// Immutable; copies share the data. A fault that the device finds while making one is raised by the
+// next call on it, along with that call's own read-back if it has one.
+class SiteList {
+ public:
+  SiteList() = default;
+
+  // `name` is what the user calls the points. `sizes` has an entry for each of their columns.
+  static SiteList from_points(const Array& points, const std::string& name,
+                              const std::vector<double>& sizes, BatchColumn batch_column,
+                              const Array& batch_indices, Scratch scratch);
+  static SiteList from_int32(const Array& coordinates, Scratch scratch);
+  static SiteList joined(const std::vector<SiteList>& lists, Scratch scratch);
+  // The cells of an array [batch, channels, axes...] that are not all zero, or all of them.
+  static SiteList from_dense(const Array& dense, bool keeps_zeros, Scratch scratch);
+
+  const Array& coordinates() const;
+  int64_t count() const { return coordinates().view.shape[0]; }
+  int columns() const { return coordinates().view.shape[1]; }
+  SiteRows rows(Scratch scratch) const;
+  void check(Scratch scratch) const;
+
+  // `strides` and `lattice` have an entry for each column. The lattice may be empty.
+  SiteList snapped(const Words& strides, Scratch scratch) const;
+  SiteList spread(const Offsets& offsets, const Words& lattice, Scratch scratch) const;
+  Subset selected(const Array& mask, Scratch scratch) const;
+  // First occurrences, in order. `shift` is SiteIndex's.
+  Subset distinct(int shift, Scratch scratch) const;
+
+  // For each anchor and offset, the row here at their sum.
+  RowMap find(const SiteList& anchors, const Offsets& offsets, Scratch scratch) const;
+  // The same for the corners of the points' `cells`, with multilinear weights.
+  RowMap find_corners(const Array& points, const SiteList& cells, const Offsets& corners,
+                      const Words& strides, Scratch scratch) const;
+  // The least value of each column, then the greatest.
+  Words bounds(Scratch scratch) const;
+
+ private:
+  struct State;
+  SiteList(int64_t count, int columns, Scratch scratch);
+  int32_t* data(Scratch scratch) const;
+  int32_t* watch_for(std::string fault, Scratch scratch);
+  SiteIndex index(Scratch scratch) const;
+  RowMap::Parts look_up(const SiteList& anchors, const Offsets& offsets, Scratch scratch) const;
+
+  std::shared_ptr<State> state_;
+};
+
+// Neither map exists if `distinct` found nothing to merge.
+struct Subset {
+  SiteList sites;
+  RowMap kept;    // gives each new row an old one
+  RowMap owners;  // after `distinct`, gives each old row the new one that equals it
+};
+
+void copy_dense(const SiteList& sites, const Array& features, const Array& dense,
+                const Words& origin, const Words& steps, bool to_dense, Scratch scratch);
+
+}  // namespace pixvox::sparse

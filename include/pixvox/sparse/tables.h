@@ -1,0 +1,116 @@
+// A table has a line for each kernel offset, and in it a row number or -1 for each row. These
+// operations turn tables and masks into the forms that the kernels read.
+#pragma once
+
+#include "pixvox/core/launch.h"
+#include "pixvox/core/scalar.h"
+
+namespace pixvox::sparse {
+
+struct Table {
+  const int32_t* data;
+  int lines;
+  int64_t length;
+
+  PIXVOX_SHARED int32_t at(int64_t line, int64_t i) const { return data[line * length + i]; }
+};
+
+// Sets every entry to -1.
+struct ClearTable {
+  int32_t* data;
+  int64_t count;
+};
+PIXVOX_OPERATION(ClearTable);
+
+// Into a cleared table. No row may stand twice in a line.
+struct InvertTable {
+  Table table;
+  int32_t* inverse;
+  int64_t inverse_length;
+
+  PIXVOX_SHARED void element(int64_t i, int64_t line) const {
+    if (const int32_t row = table.at(line, i); row >= 0) inverse[line * inverse_length + row] = i;
+  }
+};
+PIXVOX_OPERATION(InvertTable);
+
+// The non-zero bytes of a mask, or else the rows of a table. Each line is cut into chunks.
+struct Selection {
+  static constexpr int chunk_length = 2048;
+
+  const uint8_t* mask;
+  Table table;  // gives the shape in both cases
+
+  PIXVOX_SHARED int64_t chunks_per_line() const { return divide_up(table.length, chunk_length); }
+  PIXVOX_SHARED int64_t chunks() const { return table.lines * chunks_per_line(); }
+  // Negative if the entry is not selected.
+  PIXVOX_SHARED int32_t value(int64_t line, int64_t i) const {
+    return i >= table.length ? -1 : mask ? (mask[i] != 0) - 1 : table.at(line, i);
+  }
+};
+
+// How many are selected before each chunk, and before each line. Both end with the total.
+struct CountSelected {
+  Selection selection;
+  int32_t* chunk_starts;
+  int32_t* line_starts;
+};
+PIXVOX_OPERATION(CountSelected);
+
+// Lists the selected entries in order.
+struct ListSelected {
+  Selection selection;
+  const int32_t* chunk_starts;
+  int32_t* positions;  // within the line
+  int32_t* values;     // optional
+  int32_t* ranks;      // optional; for each entry of a mask, its place in the list or -1
+
+  PIXVOX_SHARED void put(int64_t i, int32_t value, int32_t rank) const {
+    if (ranks && i < selection.table.length) ranks[i] = value < 0 ? -1 : rank;
+    if (value < 0) return;
+    positions[rank] = i;
+    if (values) values[rank] = value;
+  }
+};
+PIXVOX_OPERATION(ListSelected);
+
+// For each of `n_rows` rows, the ascending list of the entries that hold it.
+struct ListEntries {
+  Table table;
+  int64_t n_rows;
+  int32_t* starts;   // [n_rows + 1]
+  int32_t* entries;  // as many as the table has
+  void* scratch;
+};
+PIXVOX_OPERATION_WITH_SCRATCH(ListEntries);
+
+// A table whose rows are reordered so that those in a tile lack much the same offsets.
+struct Tiles {
+  static constexpr int tile_rows = 32;
+  static constexpr int padding = 256;
+
+  int32_t* order;   // [length]; -1 past the last row
+  uint32_t* masks;  // [words, length / tile_rows]; bit j tells if any row of the tile has offset j
+  int32_t* rows;    // [lines, length]; written only where the tile's bit is set
+  int lines;
+  int64_t length;  // a multiple of `padding`
+
+  PIXVOX_SHARED int words() const { return divide_up(lines, 32); }
+  PIXVOX_SHARED uint32_t& mask(int word, int64_t tile) const {
+    return masks[word * (length / tile_rows) + tile];
+  }
+};
+
+// Only the GPU's kernels work in tiles.
+struct SortIntoTiles {
+  static constexpr int key_bits = 27;
+
+  Table table;
+  const int32_t* key_bit_of_line;  // the rarer an offset, the higher its bit should be
+  Tiles tiles;
+  void* scratch;
+};
+int64_t scratch_bytes(const SortIntoTiles&, Gpu);
+void run(const SortIntoTiles&, Gpu);
+
+}  // namespace pixvox::sparse

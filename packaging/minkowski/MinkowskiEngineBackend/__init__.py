@@ -1,0 +1,1 @@
+"""The home of MinkowskiEngine's native module."""

@@ -1,0 +1,51 @@
+"""Base classes, and what tells of the installation."""
+
+import platform
+from typing import Any
+
+import torch
+
+import pixvox as pv
+from pixvox import _core
+from pixvox.compat.minkowski._kernel import KernelGenerator
+
+
+class MinkowskiModuleBase(torch.nn.Module):
+    pass
+
+
+class MinkowskiNetwork(torch.nn.Module):
+    def __init__(self, D: int) -> None:
+        super().__init__()
+        self.D = D
+
+
+class WindowedLayer(MinkowskiModuleBase):
+    kernel_generator: KernelGenerator
+
+    def extra_repr(self) -> str:
+        generator = self.kernel_generator
+        return (
+            f"kernel_size={generator.kernel_size}, stride={generator.kernel_stride}, "
+            f"dilation={generator.kernel_dilation}"
+        )
+
+
+def is_cuda_available() -> bool:
+    return pv.device_count() > 0
+
+
+def cuda_version() -> int:
+    return _core.cuda_versions()[0]
+
+
+def print_diagnostics() -> None:
+    facts: dict[str, Any] = {
+        "system": platform.platform(),
+        "Python": platform.python_version(),
+        "PyTorch": torch.__version__,
+        "pixvox": pv.__version__,
+        "CUDA": pv.cuda_versions(),
+        "GPUs": [pv.device_info(f"cuda:{index}").name for index in range(pv.device_count())],
+    }
+    print("\n".join(f"{name}: {value}" for name, value in facts.items()))

@@ -1,0 +1,322 @@
+"""`SparseTensor` and `TensorField`. Each is also its `pixvox.sparse` namesake."""
+
+import functools
+import itertools
+import warnings
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from pixvox import sparse
+from pixvox._core import Sites, per_axis
+from pixvox.compat.minkowski._enums import SparseTensorQuantizationMode
+from pixvox.compat.minkowski._manager import CoordinateManager, CoordinateMapKey, manager_for
+from pixvox.compat.minkowski._rows import Rows, merge_of, tensor_argument
+from pixvox.errors import ArgumentError, ArgumentTypeError
+from pixvox.sparse import CoordinateKey
+from pixvox.sparse._field import Points
+from pixvox.sparse._maps import batch_links
+from pixvox.sparse._tensor import require_rows
+
+_Mode = SparseTensorQuantizationMode
+_NativeTensor = sparse.SparseTensor[Tensor]
+_field_serials = itertools.count(1)
+
+
+def sites_of(coordinates: Tensor, name: str = "coordinates") -> Sites:
+    if coordinates.dtype == torch.int32:
+        return Sites.from_coordinates(coordinates, name)
+    warnings.warn(f"{name} is {coordinates.dtype}, and is floored to torch.int32", stacklevel=3)
+    return Sites.from_points(coordinates.detach(), name)
+
+
+def _require_rows_of(features: Tensor, count: int) -> None:
+    if features.dim() != 2 or features.shape[0] != count:
+        raise ArgumentError(
+            f"features has shape {tuple(features.shape)}; expected ({count}, channels)"
+        )
+
+
+def _require_one_source(coordinates: Any, key: Any, manager: Any) -> None:
+    if (coordinates is None) == (key is None) or (key is not None and manager is None):
+        raise ArgumentError("expected either coordinates, or a key with its coordinate_manager")
+
+
+class SparseTensor(Rows, _NativeTensor):
+    def __init__(
+        self,
+        features: Tensor,
+        coordinates: Tensor | None = None,
+        tensor_stride: Any = 1,
+        coordinate_map_key: CoordinateMapKey | None = None,
+        coordinate_manager: CoordinateManager | None = None,
+        quantization_mode: SparseTensorQuantizationMode = _Mode.RANDOM_SUBSAMPLE,
+        allocator_type: Any = None,
+        minkowski_algorithm: Any = None,
+        requires_grad: bool | None = None,
+        device: Any = None,
+    ) -> None:
+        _require_one_source(coordinates, coordinate_map_key, coordinate_manager)
+        features, merge = tensor_argument(features, "features", device), merge_of(quantization_mode)
+        self.quantization_mode = quantization_mode
+        if coordinate_map_key is None:
+            sites = sites_of(tensor_argument(coordinates, "coordinates", device))
+            self._manager = manager_for(coordinate_manager, sites.columns - 1)
+            self._insert(features, sites, tensor_stride, merge, self._manager._native)
+        else:
+            self._manager = manager_for(coordinate_manager, 0)
+            self.features, self.manager = features, self._manager._native
+            self.key = self._manager._resolve(coordinate_map_key)
+            require_rows(features, self.key._sites)
+        if requires_grad is not None:
+            self.features.requires_grad_(requires_grad)
+
+    def _like(self, features: Any, key: CoordinateKey) -> Self:
+        other = object.__new__(type(self))
+        other.features, other.key, other.manager, other._manager = (
+            features,
+            key,
+            self.manager,
+            self._manager,
+        )
+        return other
+
+    def _with(self, features: Tensor) -> Self:
+        _require_rows_of(features, len(self.key._sites))
+        return self._like(features, self.key)
+
+    def _shares_rows_with(self, other: Rows) -> bool:
+        return getattr(other, "key", None) is self.key or super()._shares_rows_with(other)
+
+    def _on_union(self, name: str, other: Any) -> Self:
+        return self._combined(name, other)
+
+    def _rows_by_batch_index(self) -> list[Tensor]:
+        origin, links = batch_links(self.manager, self.key)
+        cache: dict[object, Any] = self.key._links_with(origin)
+        if "lists" not in cache:
+            cache["lists"] = self._manager._rows_by_batch_index(origin, links)
+        lists: list[Tensor] = cache["lists"]
+        return lists
+
+    @functools.cached_property
+    def _C(self) -> Tensor:
+        return super().coordinates
+
+    @property
+    def C(self) -> Tensor:
+        return self._C
+
+    @property
+    def coordinates(self) -> Tensor:
+        return self._C
+
+    @property
+    def coordinate_key(self) -> CoordinateMapKey:
+        return CoordinateMapKey._of(self.key)
+
+    coordinate_map_key = coordinate_key
+
+    @property
+    def tensor_stride(self) -> list[int]:  # type: ignore[override]
+        return list(self.key.tensor_stride)
+
+    @property
+    def unique_index(self) -> Tensor:
+        return super().unique_index.long()
+
+    @property
+    def inverse_mapping(self) -> Tensor:
+        return super().inverse_mapping.long()
+
+    def features_at_coordinates(self, query_coordinates: Tensor) -> Tensor:
+        return sparse.interpolate(self, query_coordinates)
+
+    def interpolate(self, X: "TensorField") -> "TensorField":
+        return sparse.TensorField.interpolate(_require_field(X), self)
+
+    def slice(self, X: "TensorField | SparseTensor") -> "TensorField":
+        if not isinstance(X, SparseTensor):
+            return _require_field(X).slice(self)
+        self._require_same_rows(X)
+        rows = X.inverse_mapping
+        return TensorField(self.F[rows], self.C[rows].float(), coordinate_manager=self._manager)
+
+    def cat_slice(self, X: "TensorField | SparseTensor") -> "TensorField":
+        sliced = self.slice(X)
+        own = X.F[X.inverse_mapping] if isinstance(X, SparseTensor) else X.F
+        return sliced._with(torch.cat([sliced.F, own], dim=1))
+
+    def _least_coordinates(self) -> Tensor:
+        return self.C[:, 1:].amin(0, keepdim=True) if len(self) else self.C.new_zeros(1, self.D)
+
+    def dense(
+        self, shape: Any = None, min_coordinate: Any = None, contract_stride: bool = True
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return ``(batch, channels, axes...)``, the minimum coordinate, and the tensor stride."""
+        if shape is not None and len(shape) != self.D + 2:
+            raise ArgumentError(
+                f"shape is {tuple(shape)}; expected (batch, channels) and {self.D} axes"
+            )
+        given = min_coordinate.flatten() if isinstance(min_coordinate, Tensor) else min_coordinate
+        origin = per_axis(0 if given is None else given, "min_coordinate", self.D, -(2**31))
+        extents = None if shape is None else (shape[0], *shape[2:])
+        dense = sparse.to_dense(self, extents, origin=origin, contract=contract_stride)
+        minimum = self._least_coordinates() if given is None else self.C.new_tensor([origin])
+        return dense, minimum, torch.tensor(self.tensor_stride, dtype=torch.int32)
+
+    def sparse(
+        self,
+        min_coords: Tensor | None = None,
+        max_coords: Tensor | None = None,
+        contract_coords: bool = True,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return a COO tensor with the channels last, the minimum, and the tensor stride."""
+        stride = torch.tensor(self.tensor_stride, dtype=torch.int32)
+        step = (stride.clamp(min=1) if contract_coords else torch.ones_like(stride)).to(self.device)
+        least = (
+            (self._least_coordinates() if min_coords is None else min_coords)
+            .to(self.device)
+            .view(1, -1)
+        )
+        for name, bound in (("min_coords", least), ("max_coords", max_coords)):
+            if bound is not None and (
+                bound.numel() != self.D or (bound.to(self.device) % step).any()
+            ):
+                raise ArgumentError(
+                    f"{name} is {bound.tolist()}; expected {self.D} multiples of {step.tolist()}"
+                )
+        indices = torch.cat([self.C[:, :1], (self.C[:, 1:].long() - least) // step], dim=1)
+        size = (indices.amax(0) + 1).tolist() if len(self) else [0] * (1 + self.D)
+        if max_coords is not None:
+            size[1:] = ((max_coords.to(self.device).long() - least) // step + 1).flatten().tolist()
+        if ((indices < 0) | (indices >= indices.new_tensor(size))).any():
+            raise ArgumentError(
+                "a site lies outside min_coords and max_coords; expected all within"
+            )
+        coo = torch.sparse_coo_tensor(
+            indices.T, self.F, (*size, self.F.shape[1]), check_invariants=False
+        )
+        return coo, (least // step).int(), stride
+
+
+class _FieldPoints(Points):
+    """Fields have no map, so their key is only a name."""
+
+    def __init__(self, points: Tensor, tensor_stride: Any) -> None:
+        super().__init__(points, "coordinates")
+        strides = per_axis(tensor_stride, "tensor_stride", max(self.sites.columns - 1, 1))
+        self.key = CoordinateKey(strides, f"field-{next(_field_serials)}")
+
+
+class TensorField(Rows, sparse.TensorField[Tensor]):
+    _points: _FieldPoints
+
+    def __init__(
+        self,
+        features: Tensor,
+        coordinates: Tensor | None = None,
+        tensor_stride: Any = 1,
+        coordinate_field_map_key: CoordinateMapKey | None = None,
+        coordinate_manager: CoordinateManager | None = None,
+        quantization_mode: SparseTensorQuantizationMode = _Mode.UNWEIGHTED_AVERAGE,
+        allocator_type: Any = None,
+        minkowski_algorithm: Any = None,
+        requires_grad: bool | None = None,
+        device: Any = None,
+    ) -> None:
+        _require_one_source(coordinates, coordinate_field_map_key, coordinate_manager)
+        merge_of(quantization_mode)
+        if coordinate_field_map_key is None:
+            points = _FieldPoints(
+                tensor_argument(coordinates, "coordinates", device).float(), tensor_stride
+            )
+        elif (points := coordinate_field_map_key._points) is None:
+            raise ArgumentError(
+                f"{coordinate_field_map_key} is no field's key; expected one that is"
+            )
+        self.quantization_mode = quantization_mode
+        self._manager = manager_for(coordinate_manager, points.sites.columns - 1)
+        self._place(tensor_argument(features, "features", device), points, self._manager._native)
+        if requires_grad is not None:
+            self.features.requires_grad_(requires_grad)
+
+    def _like(self, features: Any) -> Self:
+        other = super()._like(features)
+        other._manager, other.quantization_mode = self._manager, self.quantization_mode
+        return other
+
+    def _with(self, features: Tensor) -> Self:
+        _require_rows_of(features, len(self))
+        return self._like(features)
+
+    def _blank_tensor(self) -> SparseTensor:
+        tensor = object.__new__(SparseTensor)
+        tensor.manager, tensor._manager = self.manager, self._manager
+        return tensor
+
+    def _rows_by_batch_index(self) -> list[Tensor]:
+        origin = self.manager._origin(self._points.sites)
+        return self._manager._rows_by_batch_index(origin, self._points.cell_links(origin))
+
+    @functools.cached_property
+    def _C(self) -> Tensor:
+        return self.points
+
+    @property
+    def C(self) -> Tensor:
+        return self._C
+
+    coordinates = C
+    dimension = Rows.D
+
+    @property
+    def coordinate_key(self) -> CoordinateMapKey:
+        key = CoordinateMapKey._of(self._points.key)
+        key._points = self._points
+        return key
+
+    coordinate_field_map_key = coordinate_key
+
+    @property
+    def tensor_stride(self) -> list[int]:
+        return list(self._points.key.tensor_stride)
+
+    def inverse_mapping(self, sparse_tensor_map_key: CoordinateMapKey) -> Tensor:
+        """Return each point's row in that map, or -1."""
+        links = self._points.cell_links(self._manager._resolve(sparse_tensor_map_key))
+        return links.table(self.C).long()
+
+    def sparse(
+        self,
+        tensor_stride: Any = 1,
+        coordinate_map_key: CoordinateMapKey | None = None,
+        quantization_mode: SparseTensorQuantizationMode | None = None,
+    ) -> Any:
+        mode = self.quantization_mode if quantization_mode is None else quantization_mode
+        onto = None if coordinate_map_key is None else self._manager._resolve(coordinate_map_key)
+        return self.to_sparse(tensor_stride, merge=merge_of(mode), onto=onto)
+
+
+def _require_field(field: object) -> TensorField:
+    if not isinstance(field, TensorField):
+        raise ArgumentTypeError(f"X is of type {type(field).__name__}; expected a TensorField")
+    return field
+
+
+def require_sparse(tensor: object) -> None:
+    if not isinstance(tensor, SparseTensor):
+        raise ArgumentTypeError(
+            f"input is of type {type(tensor).__name__}; expected a SparseTensor"
+        )
+
+
+def target_of(input: SparseTensor, coordinates: Any) -> Any:
+    """Turn a layer's `coordinates` argument into `pixvox.sparse`'s `onto`."""
+    require_sparse(input)
+    if isinstance(coordinates, CoordinateMapKey):
+        return input._manager._resolve(coordinates)
+    if isinstance(coordinates, Tensor) and coordinates.is_floating_point():
+        return sites_of(coordinates).coordinates()
+    return coordinates

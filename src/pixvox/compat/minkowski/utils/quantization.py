@@ -1,0 +1,101 @@
+"""Points to voxels, for NumPy arrays or tensors."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pixvox import sparse
+from pixvox.errors import ArgumentError, ArgumentTypeError
+
+
+def _rows(values: Any, index: torch.Tensor, count: int) -> Any:
+    if len(values) != count:
+        raise ArgumentError(
+            f"features has {len(values)} rows; expected {count}, as the coordinates"
+        )
+    return values[
+        index.to(values.device) if isinstance(values, torch.Tensor) else index.cpu().numpy()
+    ]
+
+
+def _as_tensor(array: Any, name: str, device: Any) -> torch.Tensor:
+    if isinstance(array, np.ndarray):
+        # A copy, because PyTorch takes neither read-only arrays nor reversed or byte-swapped ones.
+        array = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+    if not isinstance(array, torch.Tensor):
+        raise ArgumentTypeError(
+            f"{name} is of type {type(array).__name__}; expected an array or a tensor"
+        )
+    return array if device is None else array.to(device)
+
+
+def sparse_quantize(
+    coordinates: Any,
+    features: Any = None,
+    labels: Any = None,
+    ignore_label: int = -100,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_maps_only: bool = False,
+    quantization_size: Any = None,
+    device: Any = "cpu",
+) -> Any:
+    """Keep the first point of each voxel.
+
+    Returns (voxels, features, labels, index, inverse), less those not given or asked for.
+    """
+    points = _as_tensor(coordinates, "coordinates", None if device == "cpu" else device)
+    found = sparse.quantize(
+        points,
+        1 if quantization_size is None else quantization_size,
+        labels=None if labels is None else _as_tensor(labels, "labels", points.device),
+        ignore_label=ignore_label,
+    )
+    as_numpy = labels is not None and isinstance(coordinates, np.ndarray)
+
+    def given_back(tensor: torch.Tensor | None, is_wanted: bool = True) -> Any:
+        return (
+            None
+            if tensor is None or not is_wanted
+            else tensor.cpu().numpy()
+            if as_numpy
+            else tensor
+        )
+
+    index = found.unique_index.long()
+    results = [
+        given_back(index, return_index or return_maps_only),
+        given_back(found.inverse_mapping.long(), return_inverse),
+    ]
+    if not return_maps_only:
+        kept = None if features is None else _rows(features, index, len(points))
+        results = [given_back(found.coordinates), kept, given_back(found.labels), *results]
+    results = [result for result in results if result is not None]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def unique_coordinate_map(
+    coordinates: torch.Tensor, tensor_stride: Any = 1
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return each distinct row's first occurrence, and each row's place among those."""
+    found = sparse.quantize(coordinates)
+    return found.unique_index.long(), found.inverse_mapping.long()
+
+
+def ravel_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
+    """Return each row's row-major rank in the bounding box of all."""
+    ranks = np.zeros(len(arr), np.uint64)
+    for column in np.floor(arr).astype(np.int64).T if len(arr) else ():
+        from_least = (column - column.min()).astype(np.uint64)
+        ranks = ranks * (from_least.max() + np.uint64(1)) + from_least
+    return ranks
+
+
+def fnv_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
+    """Return each row's 64-bit FNV-1 hash, with one step for each column."""
+    hashes = np.full(len(arr), 0xCBF29CE484222325, np.uint64)
+    for column in arr.astype(np.int64).astype(np.uint64).T:
+        hashes = hashes * np.uint64(0x100000001B3) ^ column
+    return hashes

@@ -1,0 +1,99 @@
+"""Which sites an operation's result has, and the cached links that lead to them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pixvox._core import CoordinateKey, CoordinateManager, RowMap, Sites
+from pixvox.errors import ArgumentError
+from pixvox.sparse._window import Axes, Window, offsets_at
+
+
+def _cached(
+    first: CoordinateKey, second: CoordinateKey, purpose: object, build: Callable[[], RowMap]
+) -> RowMap:
+    cache = first._links_with(second)
+    return cache.get(purpose) or cache.setdefault(purpose, build())
+
+
+def _divided(tensor_stride: Axes, stride: Axes) -> Axes:
+    if any(t % s for t, s in zip(tensor_stride, stride, strict=True)):
+        raise ArgumentError(
+            f"stride is {stride}; expected it to divide the tensor stride {tensor_stride}"
+        )
+    return tuple(t // s for t, s in zip(tensor_stride, stride, strict=True))
+
+
+def result_key(
+    manager: CoordinateManager,
+    key: CoordinateKey,
+    window: Window,
+    is_transposed: bool,
+    expands: bool,
+    onto: Any = None,
+) -> CoordinateKey:
+    """`onto` is None, a key or coordinates."""
+    if len(window.stride) != manager.dimension:
+        raise ArgumentError(
+            f"the tensor has {manager.dimension} axes; expected {len(window.stride)}, as the kernel"
+        )
+    if isinstance(onto, CoordinateKey):
+        return manager._resolve(onto)
+    if onto is None and not is_transposed and not expands:
+        return key if max(window.stride) == 1 else manager.stride(key, window.stride)
+    tensor_stride = (
+        _divided(key.tensor_stride, window.stride)
+        if is_transposed
+        else manager._multiplied(key, window.stride)
+    )
+    if onto is not None:
+        return manager._insert(Sites.from_coordinates(onto, "onto"), tensor_stride)[0]
+    if not expands and (default := manager._default_at(tensor_stride)) is not None:
+        return default
+    if is_transposed:
+        reached = key._sites.spread(offsets_at(window, tensor_stride))
+    else:
+        lattice = tuple(max(t, 1) for t in tensor_stride)
+        reached = key._sites.spread(offsets_at(window, key.tensor_stride), lattice)
+    return manager._add(reached.distinct(tensor_stride)[0], tensor_stride, "")
+
+
+def kernel_links(
+    source: CoordinateKey, target: CoordinateKey, window: Window, is_transposed: bool
+) -> RowMap:
+    """A transposed operation uses the other direction of the plain one's map."""
+    if is_transposed:
+        return kernel_links(target, source, window, False).reversed()
+    offsets = offsets_at(window, source.tensor_stride)
+    return _cached(
+        source, target, offsets.signature, lambda: source._sites.find(target._sites, offsets)
+    )
+
+
+def pooling_links(
+    source: CoordinateKey, target: CoordinateKey, window: Window, is_transposed: bool
+) -> RowMap:
+    if window.size != window.stride:
+        return kernel_links(source, target, window, is_transposed)
+    if is_transposed:
+        return cell_links(target, source, source.tensor_stride)
+    cell = tuple(t * s for t, s in zip(source.tensor_stride, window.stride, strict=True))
+    return cell_links(source, target, cell).reversed()
+
+
+def cell_links(fine: CoordinateKey, coarse: CoordinateKey, cell: Axes) -> RowMap:
+    """Give each fine row the coarse one at the corner of its cell."""
+    return _cached(fine, coarse, cell, lambda: coarse._sites.find(fine._sites.snapped(cell)))
+
+
+def same_site_links(source: CoordinateKey, target: CoordinateKey) -> RowMap:
+    return _cached(source, target, "same", lambda: source._sites.find(target._sites))
+
+
+def batch_links(manager: CoordinateManager, key: CoordinateKey) -> tuple[CoordinateKey, RowMap]:
+    """Return the origin map, and for each row of `key` its row there."""
+    origin = manager._current_origin()
+    if origin is None or "covered" not in key._links_with(origin):
+        origin = manager._origin(key._sites)
+    links = cell_links(key, origin, origin.tensor_stride)
+    key._links_with(origin)["covered"] = links
+    return origin, links

@@ -1,0 +1,55 @@
+"""Batch norm and instance norm."""
+
+import math
+
+from pixvox._typing import AnyArray
+from pixvox.errors import ArgumentError
+from pixvox.sparse._convolution import TensorT
+from pixvox.sparse._derivatives import apply
+from pixvox.sparse._maps import batch_links
+from pixvox.sparse._operations import Normalize
+from pixvox.sparse._tensor import require_tensor
+
+
+def _require_epsilon(eps: float) -> None:
+    if not 0 <= eps < math.inf:
+        raise ArgumentError(f"eps is {eps!r}; expected a finite number that is not negative")
+
+
+def batch_norm(
+    x: TensorT,
+    weight: AnyArray | None = None,
+    bias: AnyArray | None = None,
+    *,
+    running_mean: AnyArray | None = None,
+    running_var: AnyArray | None = None,
+    training: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> TensorT:
+    """Normalise each channel over all rows, then scale and shift it.
+
+    All four arrays are ``(channels,)`` and f32, or f64 for f64 features. In training, the running
+    statistics move in place towards this tensor's, if it has two rows or more; otherwise they take
+    the place of this tensor's.
+    """
+    require_tensor(x)
+    _require_epsilon(eps)
+    if not 0 <= momentum <= 1:
+        raise ArgumentError(f"momentum is {momentum!r}; expected 0 to 1")
+    if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
+        raise ArgumentError("expected both running_mean and running_var, or in training, neither")
+    running = None if running_mean is None else (running_mean, running_var)
+    return x._like(
+        apply(Normalize(None, eps, running, training, momentum), x.features, weight, bias), x.key
+    )
+
+
+def instance_norm(
+    x: TensorT, weight: AnyArray | None = None, bias: AnyArray | None = None, *, eps: float = 1e-8
+) -> TensorT:
+    """As `batch_norm` in training, for each batch index on its own."""
+    require_tensor(x)
+    _require_epsilon(eps)
+    groups = batch_links(x.manager, x.key)[1]
+    return x._like(apply(Normalize(groups, eps), x.features, weight, bias), x.key)

@@ -1,0 +1,101 @@
+"""Pooling within a window or a batch index, and the ways back."""
+
+from typing import Any, Literal, TypeAlias
+
+from pixvox._typing import ArrayT
+from pixvox.errors import ArgumentError
+from pixvox.sparse._convolution import Geometry, Onto, TensorT
+from pixvox.sparse._derivatives import apply
+from pixvox.sparse._field import TensorField
+from pixvox.sparse._maps import batch_links, cell_links, pooling_links, result_key
+from pixvox.sparse._operations import Combine, Gather, JoinChannels, Reduce
+from pixvox.sparse._tensor import SparseTensor, require_same_manager, require_tensor, target_of
+from pixvox.sparse._window import PerAxis, Region, make_window
+
+Pooling: TypeAlias = Literal["sum", "mean", "max"]
+_BROADCASTS = ("add", "multiply", "copy", "concatenate")
+
+
+def pool_with(x: TensorT, mode: str, geometry: Geometry, onto: Onto) -> TensorT:
+    key = result_key(x.manager, x.key, *geometry, target_of(x, onto))
+    links = pooling_links(x.key, key, geometry.window, geometry.is_transposed)
+    return x._like(apply(Reduce(links, mode), x.features), key)
+
+
+def pool(
+    x: SparseTensor[ArrayT],
+    mode: Pooling,
+    kernel_size: PerAxis = 2,
+    *,
+    stride: PerAxis = 2,
+    dilation: PerAxis = 1,
+    region: Region = "cube",
+    onto: Onto = None,
+) -> SparseTensor[ArrayT]:
+    """Return the sum, mean or maximum of the inputs in each site's window, or 0 if it has none.
+
+    Sites and windows are those of `conv`, except that if `kernel_size` equals `stride`, a window
+    is the site's cell. The mean divides by the number of inputs present.
+    """
+    require_tensor(x)
+    window = make_window(x.dimension, kernel_size, stride, dilation, region)
+    return pool_with(x, mode, Geometry(window), onto)
+
+
+def pool_transpose(
+    x: SparseTensor[ArrayT],
+    kernel_size: PerAxis = 2,
+    *,
+    stride: PerAxis = 2,
+    dilation: PerAxis = 1,
+    region: Region = "cube",
+    onto: Onto = None,
+    expand: bool = False,
+) -> SparseTensor[ArrayT]:
+    """Sum the inputs that reach each site of `conv_transpose`.
+
+    If `kernel_size` equals `stride`, a site copies the cell that it lies in.
+    """
+    require_tensor(x)
+    window = make_window(x.dimension, kernel_size, stride, dilation, region)
+    return pool_with(x, "sum", Geometry(window, True, expand), onto)
+
+
+def global_pool(
+    x: SparseTensor[ArrayT] | TensorField[ArrayT], mode: Pooling = "mean"
+) -> SparseTensor[ArrayT]:
+    """Reduce each batch index to one row, on the manager's origin map.
+
+    A batch index of the manager that `x` lacks gets zeros.
+    """
+    if isinstance(x, TensorField):
+        origin = x.manager._origin(x._points.sites)
+        links = x._points.cell_links(origin)
+        return x._tensor(apply(Reduce(links.reversed(), mode), x.features), origin)
+    require_tensor(x)
+    origin, links = batch_links(x.manager, x.key)
+    return x._like(apply(Reduce(links.reversed(), mode), x.features), origin)
+
+
+def broadcast(
+    x: TensorT,
+    pooled: SparseTensor[Any],
+    mode: Literal["add", "multiply", "copy", "concatenate"] = "add",
+) -> TensorT:
+    """Combine each row of `x` with its batch's row of `pooled`, a result of `global_pool`."""
+    if mode not in _BROADCASTS:
+        raise ArgumentError(f"mode is {mode!r}; expected one of {', '.join(_BROADCASTS)}")
+    require_same_manager(x, pooled)
+    if any(pooled.key.tensor_stride):
+        raise ArgumentError(
+            f"pooled has tensor stride {pooled.key.tensor_stride}; "
+            "expected 0, as from global pooling"
+        )
+    links = cell_links(x.key, pooled.key, pooled.key.tensor_stride)
+    is_covered = pooled.key is batch_links(x.manager, x.key)[0]
+    if not is_covered and links.pairs(x.manager._like)[2][-1] < len(x):
+        raise ArgumentError("pooled lacks a batch index of x; expected a row for each")
+    if mode in ("add", "multiply"):
+        return x._like(apply(Combine(mode, None, links), x.features, pooled.features), x.key)
+    spread = apply(Gather(links), pooled.features)
+    return x._like(spread if mode == "copy" else apply(JoinChannels(), x.features, spread), x.key)

@@ -1,0 +1,206 @@
+"""Features on the sites of a coordinate map."""
+
+from typing import Any, Generic, Literal, Self, TypeAlias, cast
+
+import numpy as np
+
+from pixvox._core import CoordinateKey, CoordinateManager, RowMap, Sites, copy_beside
+from pixvox._typing import AnyArray, ArrayT
+from pixvox.errors import ArgumentError, ArgumentTypeError
+from pixvox.sparse._derivatives import apply, detached, inspected
+from pixvox.sparse._maps import same_site_links
+from pixvox.sparse._operations import Combine, Gather, Reduce
+from pixvox.sparse._window import PerAxis
+
+Merge: TypeAlias = Literal["first", "mean", "sum", "max", "never"]
+_MERGES = ("first", "mean", "sum", "max", "never")
+
+
+def require_rows(features: Any, sites: Sites, name: str = "features") -> None:
+    array = inspected(features, name)
+    if len(array.shape) != 2 or array.shape[0] != len(sites):
+        raise ArgumentError(f"{name} has shape {array.shape}; expected ({len(sites)}, channels)")
+    if array.device != sites.device:
+        raise ArgumentError(
+            f"{name} is on {array.device}; expected {sites.device}, as the coordinates"
+        )
+
+
+def require_merge(merge: str) -> None:
+    if merge not in _MERGES:
+        raise ArgumentError(f"merge is {merge!r}; expected one of {', '.join(_MERGES)}")
+
+
+def merged(features: Any, kept: RowMap | None, owners: RowMap | None, merge: str) -> Any:
+    if kept is None or owners is None:
+        return features
+    return apply(Gather(kept) if merge == "first" else Reduce(owners.reversed(), merge), features)
+
+
+def manager_for(sites: Sites, manager: CoordinateManager | None) -> CoordinateManager:
+    if manager is None:
+        if sites.columns == 1:
+            raise ArgumentError("coordinates has 1 column; expected a batch index and 1 to 7 axes")
+        return CoordinateManager(sites.columns - 1)
+    if not isinstance(manager, CoordinateManager):
+        raise ArgumentTypeError(
+            f"manager is of type {type(manager).__name__}; expected a CoordinateManager"
+        )
+    return manager
+
+
+class SparseTensor(Generic[ArrayT]):
+    """Rows of features, each at an int32 site ``(batch index, x, y, ...)``.
+
+    Args:
+        features: ``(n, channels)``, of any dtype.
+        coordinates: Integers ``(n, 1 + dimension)`` on the same device. Sites keep the order in
+            which they first occur.
+        tensor_stride: The spacing of the sites, which kernel offsets are multiples of.
+        merge: What a site with several rows gets: the first, their mean, sum or maximum.
+            With "never", such a site is an error.
+        key: Instead of coordinates, a map of `manager`.
+        manager: Tensors combine only if they share one. A new one is made if it is omitted.
+    """
+
+    features: ArrayT
+    key: CoordinateKey
+    manager: CoordinateManager
+    _kept: RowMap | None = None
+    _owners: RowMap | None = None
+
+    def __init__(
+        self,
+        features: ArrayT,
+        coordinates: AnyArray | None = None,
+        *,
+        tensor_stride: PerAxis = 1,
+        merge: Merge = "first",
+        key: CoordinateKey | None = None,
+        manager: CoordinateManager | None = None,
+    ) -> None:
+        if coordinates is not None and key is None:
+            self._insert(
+                features, Sites.from_coordinates(coordinates), tensor_stride, merge, manager
+            )
+        elif coordinates is None and key is not None and isinstance(manager, CoordinateManager):
+            self.features, self.key, self.manager = features, manager._resolve(key), manager
+            require_rows(features, self.key._sites)
+        else:
+            raise ArgumentError("expected either coordinates, or a key with its manager")
+
+    def _insert(
+        self,
+        features: Any,
+        sites: Sites,
+        tensor_stride: PerAxis,
+        merge: str,
+        manager: CoordinateManager | None,
+    ) -> Self:
+        require_merge(merge)
+        require_rows(features, sites)
+        self.manager = manager_for(sites, manager)
+        self.key, self._kept, self._owners = self.manager._insert(
+            sites, tensor_stride, "", merge != "never"
+        )
+        self.features = merged(features, self._kept, self._owners, merge)
+        return self
+
+    def _like(self, features: Any, key: CoordinateKey) -> Self:
+        other = object.__new__(type(self))
+        other.features, other.key, other.manager = features, key, self.manager
+        return other
+
+    def with_features(self, features: ArrayT) -> Self:
+        """Return a tensor of other features on the same sites."""
+        require_rows(features, self.key._sites)
+        return self._like(features, self.key)
+
+    @property
+    def coordinates(self) -> ArrayT:
+        """A copy of the sites, int32 ``(n, 1 + dimension)``."""
+        return self._beside_features(self.key._sites.coordinates())
+
+    @property
+    def tensor_stride(self) -> tuple[int, ...]:
+        return self.key.tensor_stride
+
+    @property
+    def dimension(self) -> int:
+        return self.manager.dimension
+
+    @property
+    def unique_index(self) -> ArrayT:
+        """For a tensor made from coordinates or points: each site's first row there."""
+        return self._rows_of(self._kept)
+
+    @property
+    def inverse_mapping(self) -> ArrayT:
+        """For a tensor made from coordinates or points: each of their rows' site."""
+        return self._rows_of(self._owners)
+
+    def _rows_of(self, links: RowMap | None) -> ArrayT:
+        rows = (
+            np.arange(len(self), dtype=np.int32)
+            if links is None
+            else links.table(self.manager._like)
+        )
+        return self._beside_features(rows, is_fresh=links is not None)
+
+    def _beside_features(self, array: Any, is_fresh: bool = True) -> ArrayT:
+        if is_fresh and isinstance(self.features, type(array)):
+            return cast(ArrayT, array)
+        return copy_beside(array, cast(ArrayT, detached(self.features)))
+
+    def __len__(self) -> int:
+        return len(self.key._sites)
+
+    def __repr__(self) -> str:
+        array = inspected(self.features, "features")
+        return (
+            f"SparseTensor(shape={array.shape}, dtype={array.dtype!r}, "
+            f"device={array.device!r}, key={self.key})"
+        )
+
+    def _combined(self, operator: str, other: "SparseTensor[ArrayT]") -> Self:
+        require_same_manager(self, other)
+        if other.key is self.key:
+            return self._like(apply(Combine(operator), self.features, other.features), self.key)
+        key = self.manager.union([self.key, other.key])
+        rows = same_site_links(self.key, key), same_site_links(other.key, key)
+        return self._like(apply(Combine(operator, *rows), self.features, other.features), key)
+
+    # On different maps the result lies on their union. Where only the right operand has a site, the
+    # left one counts as 0; where only the left one has, it stays as it is.
+    def __add__(self, other: "SparseTensor[ArrayT]") -> Self:
+        return self._combined("add", other)
+
+    def __sub__(self, other: "SparseTensor[ArrayT]") -> Self:
+        return self._combined("subtract", other)
+
+    def __mul__(self, other: "SparseTensor[ArrayT]") -> Self:
+        return self._combined("multiply", other)
+
+    def __truediv__(self, other: "SparseTensor[ArrayT]") -> Self:
+        return self._combined("divide", other)
+
+
+def require_tensor(x: object, name: str = "x") -> None:
+    if not isinstance(x, SparseTensor):
+        raise ArgumentTypeError(f"{name} is of type {type(x).__name__}; expected a SparseTensor")
+
+
+def require_same_manager(*tensors: SparseTensor[Any]) -> None:
+    for tensor in tensors:
+        require_tensor(tensor, "an operand")
+        if tensor.manager is not tensors[0].manager:
+            raise ArgumentError("the tensors have different managers; expected the same one")
+
+
+def target_of(x: SparseTensor[Any], onto: object) -> object:
+    """A tensor stands for its key."""
+    require_tensor(x)
+    if not isinstance(onto, SparseTensor):
+        return onto
+    require_same_manager(x, onto)
+    return onto.key

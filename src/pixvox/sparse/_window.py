@@ -1,0 +1,116 @@
+"""Kernel offsets: which neighbours a convolution or a pooling reads."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pixvox._core import Offsets, per_axis
+from pixvox.errors import ArgumentError, ArgumentTypeError
+
+MAX_KERNEL_VOLUME = 4096
+
+PerAxis: TypeAlias = int | Sequence[int]
+Axes: TypeAlias = tuple[int, ...]
+Region: TypeAlias = Literal["cube", "cross"] | ArrayLike
+
+
+class Window(NamedTuple):
+    size: Axes | None  # None for given offsets
+    stride: Axes
+    dilation: Axes
+    region: Literal["cube", "cross"] | tuple[Axes, ...]
+
+    @property
+    def volume(self) -> int:
+        if self.size is None or not isinstance(self.region, str):
+            return len(self.region)
+        return math.prod(self.size) if self.region == "cube" else 1 + sum(k - 1 for k in self.size)
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.volume == 1 and max(self.stride) == 1
+
+    def steps(self) -> NDArray[np.int64]:
+        """Return the offsets before dilation, ``(volume, dimension)``."""
+        if self.size is None or not isinstance(self.region, str):
+            return np.array(self.region, np.int64)
+        if self.region == "cube":
+            digits = np.unravel_index(np.arange(self.volume), self.size, order="F")
+            centre = [k // 2 if k % 2 else 0 for k in self.size]
+            return np.stack(digits, axis=1) - np.array(centre, np.int64)
+        units = np.eye(len(self.size), dtype=np.int64)
+        arms = [
+            step * unit
+            for unit, k in zip(units, self.size, strict=True)
+            for step in (*range(1, k // 2 + 1), *range(-(k // 2), 0))
+        ]
+        return np.stack([0 * units[0], *arms])
+
+
+def _require_small(volume: int) -> None:
+    if not 0 < volume <= MAX_KERNEL_VOLUME:
+        raise ArgumentError(f"the kernel has {volume} offsets; expected 1 to {MAX_KERNEL_VOLUME}")
+
+
+def _given_steps(region: ArrayLike, dimension: int) -> tuple[Axes, ...]:
+    steps = np.asarray(region.tolist() if hasattr(region, "tolist") else region)
+    if steps.ndim != 2 or steps.shape[1] != dimension:
+        raise ArgumentError(f"the offsets have shape {steps.shape}; expected (volume, {dimension})")
+    _require_small(len(steps))
+    if steps.dtype.kind not in "iu":
+        raise ArgumentTypeError(f"the offsets are {steps.dtype}; expected integers")
+    rows = tuple(map(tuple, steps.tolist()))
+    if len(set(rows)) < len(rows):
+        raise ArgumentError("the offsets have a repeated row; expected distinct ones")
+    return rows
+
+
+def make_window(
+    dimension: int, size: PerAxis, stride: PerAxis, dilation: PerAxis, region: Region
+) -> Window:
+    strides = per_axis(stride, "stride", dimension)
+    dilations = per_axis(dilation, "dilation", dimension)
+    if not isinstance(region, str):
+        return Window(None, strides, dilations, _given_steps(region, dimension))
+    if region not in ("cube", "cross"):
+        raise ArgumentError(f"region is {region!r}; expected 'cube', 'cross' or offsets")
+    sizes = per_axis(size, "kernel_size", dimension)
+    if region == "cross" and not all(k % 2 for k in sizes):
+        raise ArgumentError(f"kernel_size is {size!r}; expected odd sizes for a cross")
+    window = Window(sizes, strides, dilations, "cube" if region == "cube" else "cross")
+    _require_small(window.volume)
+    return window
+
+
+@functools.lru_cache(maxsize=512)
+def offsets_at(window: Window, tensor_stride: Axes) -> Offsets:
+    if len(tensor_stride) != len(window.stride):
+        raise ArgumentError(
+            f"the tensor has {len(tensor_stride)} axes; "
+            f"expected {len(window.stride)}, as the kernel"
+        )
+    # Python's integers, because three factors of 31 bits can pass int64 as well.
+    scale = np.array(window.dilation, object) * np.array(tensor_stride, object)
+    offsets = window.steps().astype(object) * scale
+    reach = np.abs(offsets).max()
+    if reach >= 2**31:
+        raise ArgumentError(
+            f"the kernel reaches {reach} at tensor stride {tensor_stride}; expected less than 2**31"
+        )
+    return Offsets(offsets.astype(np.int32))
+
+
+def kernel_offsets(
+    dimension: int, kernel_size: PerAxis = 3, *, dilation: PerAxis = 1, region: Region = "cube"
+) -> NDArray[np.int64]:
+    """Return a kernel's offsets, ``(volume, dimension)``, in the order of a weight's first axis.
+
+    They are in units of the tensor stride. In a cube the first axis runs fastest, and an even size
+    starts at 0. A cross is its centre, then each axis's steps +1, ..., +r, -r, ..., -1.
+    """
+    window = make_window(dimension, kernel_size, 1, dilation, region)
+    return window.steps() * np.array(window.dilation, np.int64)

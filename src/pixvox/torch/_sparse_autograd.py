@@ -1,0 +1,90 @@
+"""pixvox.sparse under PyTorch's autograd, autocast and TF32 switch."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from pixvox.errors import ArgumentError
+from pixvox.sparse._convolution import Geometry, Onto, TensorT, convolve
+from pixvox.sparse._derivatives import Operation, set_autograd
+from pixvox.sparse._tensor import require_tensor
+
+
+def _detached(tensors: tuple[Tensor | None, ...]) -> list[Tensor | None]:
+    return [None if tensor is None else tensor.detach() for tensor in tensors]
+
+
+class SparseOperation(Function):
+    @staticmethod
+    def forward(ctx: Any, operation: Operation, *inputs: Tensor | None) -> Any:
+        output = operation.forward(*_detached(inputs))
+        ctx.operation = operation
+        ctx.save_for_backward(
+            output if operation.reads_output else None, *(inputs if operation.reads_inputs else ())
+        )
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        if torch.is_grad_enabled():
+            raise ArgumentError("create_graph is set, but pixvox.sparse has no second derivatives")
+        output, *inputs = _detached(ctx.saved_tensors)
+        wanted = ctx.needs_input_grad[1:]
+        parts = ctx.operation.backward(gradient.detach(), inputs, output, wanted)
+        return None, *[
+            part if is_wanted else None for part, is_wanted in zip(parts, wanted, strict=True)
+        ]
+
+
+def _apply(operation: Operation, *inputs: Tensor | None) -> Any:
+    if torch.is_grad_enabled():
+        return SparseOperation.apply(operation, *inputs)  # type: ignore[no-untyped-call]
+    return operation.forward(*_detached(inputs))
+
+
+set_autograd(_apply)
+
+
+def is_autocast(features: Tensor) -> bool:
+    device_type = "cuda" if features.is_cuda else "cpu"
+    return torch.is_autocast_enabled(device_type) and features.dtype != torch.float64
+
+
+def convolve_module(
+    x: TensorT,
+    weight: Tensor,
+    bias: Tensor | None,
+    geometry: Geometry,
+    onto: Onto = None,
+    activation: str | None = None,
+) -> TensorT:
+    """A weight of two axes is channel-wise."""
+    require_tensor(x)
+    features = x.features
+    is_cast = is_autocast(features)
+    if is_cast:
+        features = features.to(torch.get_autocast_dtype("cuda" if features.is_cuda else "cpu"))
+        # The matrix kernels round f32 weights as they stage them, which saves a pass each way.
+        if weight.dtype != torch.float32 or weight.dim() == 2:
+            weight = weight.to(features.dtype)
+            bias = None if bias is None else bias.to(features.dtype)
+    allows_tf32 = features.dtype == torch.float32 and weight.is_cuda and _allows_tf32()
+    return convolve(x, features, weight, bias, geometry, onto, activation, allows_tf32, is_cast)
+
+
+def _allows_tf32() -> bool:
+    # `allow_tf32` raises once its successor has been set, and both set the successor.
+    matmul = torch.backends.cuda.matmul
+    precision = getattr(matmul, "fp32_precision", None)
+    return bool(matmul.allow_tf32 if precision is None else precision == "tf32")
+
+
+def multiply_rows(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A convolution of one offset on the same sites is a plain product."""
+    if features.shape[1] != weight.shape[0]:
+        raise ArgumentError(
+            f"features has {features.shape[1]} channels; expected {weight.shape[0]}"
+        )
+    return features.mm(weight) if bias is None else torch.addmm(bias, features, weight)

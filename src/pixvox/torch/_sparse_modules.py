@@ -1,0 +1,175 @@
+"""Layers that take and return a `pixvox.sparse.SparseTensor`."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pixvox import sparse
+from pixvox.errors import ArgumentError
+from pixvox.sparse._convolution import Activation, Geometry, Onto, require_activation
+from pixvox.sparse._pooling import Pooling, pool_with
+from pixvox.sparse._tensor import require_tensor
+from pixvox.sparse._window import PerAxis, Region, make_window
+from pixvox.torch._sparse_autograd import convolve_module, multiply_rows
+
+Sparse = sparse.SparseTensor[Tensor]
+
+
+class _Convolution(nn.Module):
+    bias: nn.Parameter | None
+
+    def __init__(
+        self,
+        geometry: Geometry,
+        channels: tuple[int, ...],
+        bias: bool,
+        activation: Activation | None,
+    ) -> None:
+        super().__init__()
+        require_activation(activation)
+        if min(channels) < 1:
+            raise ArgumentError(f"the channels are {channels}; expected at least 1")
+        self._geometry, self.activation = geometry, activation
+        self.weight = nn.Parameter(torch.empty(geometry.window.volume, *channels))
+        self.register_parameter("bias", nn.Parameter(torch.empty(channels[-1])) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        fan_in = self.weight.numel() // self.weight.shape[-1]
+        for parameter in self.parameters():
+            nn.init.uniform_(parameter, -(fan_in**-0.5), fan_in**-0.5)
+
+    def forward(self, x: Sparse, onto: Onto = None) -> Sparse:
+        return convolve_module(x, self.weight, self.bias, self._geometry, onto, self.activation)
+
+    def extra_repr(self) -> str:
+        window = self._geometry.window
+        return f"{tuple(self.weight.shape)}, kernel_size={window.size}, stride={window.stride}"
+
+
+class SparseConv(_Convolution):
+    """`pixvox.sparse.conv`. It follows autocast and ``torch.backends.cuda.matmul.allow_tf32``."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis = 3,
+        *,
+        stride: PerAxis = 1,
+        dilation: PerAxis = 1,
+        region: Region = "cube",
+        bias: bool = False,
+        activation: Activation | None = None,
+        expand: bool = False,
+        dimension: int = 3,
+    ) -> None:
+        window = make_window(dimension, kernel_size, stride, dilation, region)
+        super().__init__(
+            Geometry(window, False, expand), (in_channels, out_channels), bias, activation
+        )
+        is_centred = window.is_pointwise and not window.steps().any()
+        self._is_product = is_centred and not expand and activation is None
+
+    def forward(self, x: Sparse, onto: Onto = None) -> Sparse:
+        if onto is not None or not self._is_product:
+            return super().forward(x, onto)
+        require_tensor(x)
+        return x._like(multiply_rows(x.features, self.weight.squeeze(0), self.bias), x.key)
+
+
+class SparseConvTranspose(_Convolution):
+    """`pixvox.sparse.conv_transpose`; with `expand`, a generative convolution."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis = 2,
+        *,
+        stride: PerAxis = 2,
+        dilation: PerAxis = 1,
+        region: Region = "cube",
+        bias: bool = False,
+        activation: Activation | None = None,
+        expand: bool = False,
+        dimension: int = 3,
+    ) -> None:
+        window = make_window(dimension, kernel_size, stride, dilation, region)
+        super().__init__(
+            Geometry(window, True, expand), (in_channels, out_channels), bias, activation
+        )
+
+
+class SparseChannelwiseConv(_Convolution):
+    """`pixvox.sparse.channelwise_conv`."""
+
+    def __init__(
+        self,
+        channels: int,
+        kernel_size: PerAxis = 3,
+        *,
+        stride: PerAxis = 1,
+        dilation: PerAxis = 1,
+        region: Region = "cube",
+        bias: bool = False,
+        dimension: int = 3,
+    ) -> None:
+        window = make_window(dimension, kernel_size, stride, dilation, region)
+        super().__init__(Geometry(window), (channels,), bias, None)
+
+
+class SparsePool(nn.Module):
+    """`pixvox.sparse.pool`."""
+
+    def __init__(
+        self,
+        mode: Pooling,
+        kernel_size: PerAxis = 2,
+        *,
+        stride: PerAxis = 2,
+        dilation: PerAxis = 1,
+        region: Region = "cube",
+        dimension: int = 3,
+    ) -> None:
+        super().__init__()
+        self.mode = mode
+        self._geometry = Geometry(make_window(dimension, kernel_size, stride, dilation, region))
+
+    def forward(self, x: Sparse, onto: Onto = None) -> Sparse:
+        require_tensor(x)
+        return pool_with(x, self.mode, self._geometry, onto)
+
+
+def norm_parameter(parameter: Tensor, features: Tensor) -> Tensor:
+    """The norms take vectors in the dtype that they compute in."""
+    return parameter.reshape(-1).to(torch.promote_types(features.dtype, torch.float32))
+
+
+class SparseInstanceNorm(nn.Module):
+    """`pixvox.sparse.instance_norm`."""
+
+    def __init__(self, channels: int, *, eps: float = 1e-8) -> None:
+        super().__init__()
+        self.eps = eps
+        self.weight = nn.Parameter(torch.ones(channels))
+        self.bias = nn.Parameter(torch.zeros(channels))
+
+    def forward(self, x: Sparse) -> Sparse:
+        require_tensor(x)
+        weight, bias = (
+            norm_parameter(self.weight, x.features),
+            norm_parameter(self.bias, x.features),
+        )
+        return sparse.instance_norm(x, weight, bias, eps=self.eps)
+
+
+class PerRow(nn.Sequential):
+    """Applies ordinary layers, such as `BatchNorm1d`, `Linear` or `ReLU`, to the features."""
+
+    def forward(self, input: Any) -> Any:
+        features = input.features
+        for layer in self:
+            features = layer(features)
+        return input.with_features(features)
