@@ -94,11 +94,13 @@ cdef class RowMap:
         frame.make_copy(self.native.weights())
         return frame.finish()[0]
 
-    def prepare(self, like):
+    def prepare(self, like, bint for_training):
         """Build now what the first convolution would."""
         cdef Frame frame = frame_beside(like)
         with nogil:
             self.native.tiles(frame.call.get().scratch())
+            if for_training:
+                self.native.pair_lists(frame.call.get().scratch())
 
     def gather(self, rows, str name="features"):
         """For a table of one line, and rows of any shape and dtype."""

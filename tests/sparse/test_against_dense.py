@@ -30,7 +30,9 @@ def padded_grid(features, sites, size, dilation, fill=0.0):
     grid = features.new_full(
         (2, *[SIDE + d * k for k, d in zip(size, dilation, strict=True)], features.shape[1]), fill
     )
-    return grid.index_put(tuple(torch.tensor(sites + [0, *before]).T), features).movedim(-1, 1)
+    return grid.index_put(tuple(torch.tensor(np.add(sites, [0, *before])).T), features).movedim(
+        -1, 1
+    )
 
 
 def read(dense, sites):
@@ -80,7 +82,7 @@ def test_generative_convolution(device, geometry):
             grid, kernel, stride=stride, dilation=dilation
         )
         before = [d * (k // 2) if k % 2 else 0 for k, d in zip(size, dilation, strict=True)]
-        return read(spread, sites_of(y) + [0, *before])
+        return read(spread, np.add(sites_of(y), [0, *before]))
 
     check(rng, y.features, [x.features, weight], dense)
 

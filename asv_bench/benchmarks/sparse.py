@@ -1,0 +1,162 @@
+"""asv's benchmarks of pixvox.sparse, on a GPU."""
+
+import importlib.util
+import statistics
+import time
+from typing import ClassVar
+
+import numpy as np
+
+import pixvox as pv
+from pixvox import _core
+from pixvox.sparse._maps import kernel_links
+from pixvox.sparse._window import make_window
+
+from .clouds import CLOUDS, cloud, terrain
+from .timing import Work, median_seconds
+
+
+def _require(*modules: str) -> None:
+    if not pv.device_count() or not all(map(importlib.util.find_spec, modules)):
+        raise NotImplementedError(f"it needs a GPU and {modules}")
+
+
+def _random(*shape: int, scale: float = 1) -> pv.Array:
+    values = np.random.default_rng(0).standard_normal(shape, np.float32) * np.float32(scale)
+    return pv.asarray(values.astype(np.float16), "cuda")
+
+
+def replayed_seconds(work: Work) -> float:
+    work()
+    graph = pv.Graph()
+    with graph:
+        work()
+    return median_seconds(graph.replay, "cuda")
+
+
+def waited_seconds(work: Work, warm_up: int = 10, repeats: int = 40) -> float:
+    """By the clock, from an idle GPU to an idle GPU: for work that reads a size back."""
+    seconds = []
+    for _ in range(warm_up + repeats):
+        pv.synchronize()
+        start = time.perf_counter()
+        work()
+        pv.synchronize()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds[warm_up:])
+
+
+def build_kernel_map(coordinates: pv.Array, for_training: bool = False) -> None:
+    """From raw coordinates to all that a 3 x 3 x 3 convolution needs before its first product."""
+    key = pv.sparse.CoordinateManager(3)._insert(_core.Sites.from_coordinates(coordinates), 1)[0]
+    links = kernel_links(key, key, make_window(3, 3, 1, 1, "cube"), False)
+    links.prepare(key._sites.like, for_training)
+
+
+def convolve_both_ways(x: pv.sparse.SparseTensor[pv.Array], weight: pv.Array) -> None:
+    _, backward = pv.sparse.vjp(
+        lambda features, w: pv.sparse.conv(x.with_features(features), w), x.features, weight
+    )
+    backward(x.features)
+
+
+class Convolution:
+    params: ClassVar = [CLOUDS, [32, 64, 128, 256]]
+    param_names: ClassVar = ["cloud", "channels"]
+    unit = "seconds"
+
+    def setup(self, name: str, channels: int) -> None:
+        _require()
+        sites = cloud(name)
+        self.x = pv.sparse.SparseTensor(_random(len(sites), channels), pv.asarray(sites, "cuda"))
+        self.weight = _random(27, channels, channels, scale=0.05)
+
+    def track_forward(self, name: str, channels: int) -> float:
+        return replayed_seconds(lambda: pv.sparse.conv(self.x, self.weight))
+
+    def track_forward_and_backward(self, name: str, channels: int) -> float:
+        return replayed_seconds(lambda: convolve_both_ways(self.x, self.weight))
+
+
+class KernelMap:
+    params: ClassVar = [CLOUDS, ["inference", "training"]]
+    param_names: ClassVar = ["cloud", "use"]
+    unit = "seconds"
+
+    def setup(self, name: str, use: str) -> None:
+        _require()
+
+    def track_build(self, name: str, use: str) -> float:
+        coordinates = pv.asarray(cloud(name), "cuda")
+        return waited_seconds(lambda: build_kernel_map(coordinates, use == "training"))
+
+
+class Pruning:
+    """Half the rows, of 64 channels, with their coordinates."""
+
+    params: ClassVar = [CLOUDS, ["pixvox", "PyTorch"]]
+    param_names: ClassVar = ["cloud", "library"]
+    unit = "seconds"
+
+    def setup(self, name: str, library: str) -> None:
+        _require("torch")
+
+    def track_prune(self, name: str, library: str) -> float:
+        import torch
+
+        coordinates = torch.tensor(cloud(name), device="cuda")
+        features = torch.randn(len(coordinates), 64, device="cuda", dtype=torch.float16)
+        x, mask = pv.sparse.SparseTensor(features, coordinates), features[:, 0] > 0
+        if library == "pixvox":
+            return waited_seconds(lambda: pv.sparse.prune(x, mask), repeats=200)
+        return waited_seconds(lambda: (features[mask], coordinates[mask]), repeats=200)
+
+
+class UNetStep:
+    params: ClassVar = [["MinkUNet18 autocast", "MinkUNet34C float32"], ["pixvox", "spconv-triton"]]
+    param_names: ClassVar = ["network", "library"]
+    unit = "seconds"
+    # The peer tunes its kernels on first use.
+    timeout = 7200
+
+    def setup(self, network: str, library: str) -> None:
+        _require("torch", library.replace("-", "_"))
+
+    def track_step(self, network: str, library: str) -> float:
+        import torch
+
+        from .unet import training_step
+
+        sites, step = cloud(CLOUDS[0]), training_step(network, library)
+        coordinates, extent = torch.tensor(sites, device="cuda"), (sites.max(axis=0) + 1).tolist()
+        return waited_seconds(lambda: step(coordinates, extent), warm_up=4, repeats=15)
+
+
+class Scaling:
+    """A new map and one convolution of 32 channels, both ways, on a synthetic surface."""
+
+    params: ClassVar = [10**5, 10**6, 10**7]
+    param_names: ClassVar = ["voxels"]
+    timeout = 300
+
+    def setup(self, voxels: int) -> None:
+        _require()
+        self.coordinates = pv.asarray(terrain(voxels), "cuda")
+        self.features, self.weight = (
+            _random(self.coordinates.shape[0], 32),
+            _random(27, 32, 32, scale=0.05),
+        )
+
+    def _work(self) -> None:
+        convolve_both_ways(pv.sparse.SparseTensor(self.features, self.coordinates), self.weight)
+
+    def track_time(self, voxels: int) -> float:
+        return waited_seconds(self._work, warm_up=3, repeats=9)
+
+    def track_memory(self, voxels: int) -> float:
+        before = _core.pool_use("cuda")["in_use"]
+        self._work()
+        return _core.pool_use("cuda")["peak"] - before
+
+    track_time.unit = "seconds"
+    track_memory.unit = "bytes"
