@@ -35,7 +35,8 @@ void run(const CountSelected& op, Cpu) {
   });
   std::partial_sum(op.chunk_starts, op.chunk_starts + selection.chunks() + 1, op.chunk_starts);
   for (int line = 0; line <= selection.table.lines; ++line)
-    op.line_starts[line] = op.chunk_starts[line * selection.chunks_per_line()];
+    op.line_starts_on_host[line] = op.line_starts[line] =
+        op.chunk_starts[line * selection.chunks_per_line()];
 }
 
 void run(const ListSelected& op, Cpu) {

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <vector>
 
 #include "check.h"
 #include "pixvox/core/error.h"
@@ -21,6 +22,7 @@ struct Pool {
 struct Pools {
   std::mutex mutex;
   std::map<int, Pool> by_gpu;
+  std::vector<void*> spare_mailboxes;
 };
 Pools& pools = *new Pools;
 
@@ -94,6 +96,28 @@ PoolUse pool_use(int gpu) {
           static_cast<int64_t>(std::max(in_use, peak))};
 }
 
+void* mailbox() {
+  // A thread that ends leaves its mailbox to the next, since CUDA may be gone by then.
+  thread_local struct Held {
+    void* data = nullptr;
+    ~Held() {
+      std::lock_guard lock(pools.mutex);
+      if (data) pools.spare_mailboxes.push_back(data);
+    }
+  } held;
+  if (held.data) return held.data;
+  std::lock_guard lock(pools.mutex);
+  if (pools.spare_mailboxes.empty()) {
+    gpu::RelaxedCapture relaxed;
+    check(cudaHostAlloc(&held.data, mailbox_bytes, cudaHostAllocPortable | cudaHostAllocMapped),
+          "pin memory");
+  } else {
+    held.data = pools.spare_mailboxes.back();
+    pools.spare_mailboxes.pop_back();
+  }
+  return held.data;
+}
+
 void copy_bytes(void* to, Device to_device, const void* from, Device from_device, int64_t bytes,
                 const Stream& stream) {
   if (bytes == 0) return;
@@ -104,14 +128,17 @@ void copy_bytes(void* to, Device to_device, const void* from, Device from_device
   const bool involves_host = !to_device.is_gpu() || !from_device.is_gpu();
   if (involves_host) stream.require_not_capturing("copy between the host and the GPU");
   DeviceScope scope(stream.device);
+  // A small copy into pinned memory spares the driver's own staging.
+  void* target = !to_device.is_gpu() && bytes <= mailbox_bytes ? mailbox() : to;
   if (!involves_host && to_device != from_device) {
     check(cudaMemcpyPeerAsync(to, to_device.index, from, from_device.index, bytes, stream.handle),
           "copy between GPUs");
   } else {
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.handle), "copy memory");
+    check(cudaMemcpyAsync(target, from, bytes, cudaMemcpyDefault, stream.handle), "copy memory");
   }
   // The caller may reuse the host's side as soon as we return, even if it is pinned.
   if (involves_host) stream.synchronize();
+  if (target != to) std::memcpy(to, target, bytes);
 }
 
 }  // namespace pixvox

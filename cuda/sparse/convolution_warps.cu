@@ -168,8 +168,7 @@ int64_t convolve_by_warps(const Convolve& op, Gpu gpu, bool launches) {
   int64_t bytes;
   with_product_type(op.dtype, op.allows_tf32, [&]<class Product>(Product) {
     const int outputs = op.weights.outputs;
-    int width = best_width(outputs, {32, 64, 96}, 24);
-    if (getenv("PV_WIDTH")) width = atoi(getenv("PV_WIDTH"));
+    const int width = best_width(outputs, {32, 64, 96}, 24);
     Layout<Product> layout{
         static_cast<int>(divide_up(op.weights.inputs, Layout<Product>::step_channels)),
         static_cast<int>(divide_up(outputs, width)), width / tile_size};

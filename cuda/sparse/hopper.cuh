@@ -1,10 +1,10 @@
-// Barriers, bulk copies and wide warpgroup products on panels in shared memory, for sm_90a.
+// A pipeline that gathers rows into panels in shared memory, for sm_90a.
 //
 // A panel has rows of 128 bytes. Within every 8 rows, the 16-byte piece p of row r lies at p ^ r.
 #pragma once
 
-#include "../core/wgmma.cuh"
 #include "convolution.cuh"
+#include "hopper_products.cuh"
 
 namespace pixvox::gpu::hopper {
 
@@ -56,55 +56,6 @@ struct Barrier {
   }
 };
 
-#define PIXVOX_TILE(i)                                                           \
-  "+f"(sums[i].values[0]), "+f"(sums[i].values[1]), "+f"(sums[i].values[2]),     \
-      "+f"(sums[i].values[3]), "+f"(sums[i].values[4]), "+f"(sums[i].values[5]), \
-      "+f"(sums[i].values[6]), "+f"(sums[i].values[7])
-#define PIXVOX_TILES(i) PIXVOX_TILE(i), PIXVOX_TILE(i + 1), PIXVOX_TILE(i + 2), PIXVOX_TILE(i + 3)
-#define PIXVOX_TEN(t) \
-  ",%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9"
-#define PIXVOX_FIRST_30 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9" PIXVOX_TEN(1) PIXVOX_TEN(2)
-#define PIXVOX_FIRST_60 PIXVOX_FIRST_30 PIXVOX_TEN(3) PIXVOX_TEN(4) PIXVOX_TEN(5)
-#define PIXVOX_OPERANDS_64 "{" PIXVOX_FIRST_30 ",%30,%31}, %32, %33, 1, 1, 1, %34, %34;"
-#define PIXVOX_OPERANDS_96        \
-  "{" PIXVOX_FIRST_30 PIXVOX_TEN( \
-      3) ",%40,%41,%42,%43,%44,%45,%46,%47}, %48, %49, 1, 1, 1, %50, %50;"
-#define PIXVOX_OPERANDS_128 "{" PIXVOX_FIRST_60 ",%60,%61,%62,%63}, %64, %65, 1, 1, 1, %66, %66;"
-#define PIXVOX_OPERANDS_256                                                                  \
-  "{" PIXVOX_FIRST_60 PIXVOX_TEN(6) PIXVOX_TEN(7) PIXVOX_TEN(8) PIXVOX_TEN(9) PIXVOX_TEN(10) \
-      PIXVOX_TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127}, %128, %129, 1, 1, 1, %130, %130;"
-#define PIXVOX_PRODUCT(n, type, ...)                                           \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type \
-               " " PIXVOX_OPERANDS_##n                                         \
-               : __VA_ARGS__                                                   \
-               : "l"(left), "l"(right), "n"(int{SumsOverRows}))
-#define PIXVOX_WIDTH(n, ...)                                          \
-  if constexpr (Count * tile_size == n && std::is_same_v<T, __half>)  \
-    PIXVOX_PRODUCT(n, "f16", __VA_ARGS__);                            \
-  if constexpr (Count * tile_size == n && !std::is_same_v<T, __half>) \
-  PIXVOX_PRODUCT(n, "bf16", __VA_ARGS__)
-
-// sums += left * transpose(right), 16 deep, or with `SumsOverRows`, transpose(left) * right.
-template <class T, bool SumsOverRows, int Count>
-__device__ void multiply_panels(FloatTile (&sums)[Count], uint64_t left, uint64_t right) {
-  PIXVOX_WIDTH(64, PIXVOX_TILES(0));
-  PIXVOX_WIDTH(96, PIXVOX_TILES(0), PIXVOX_TILE(4), PIXVOX_TILE(5));
-  PIXVOX_WIDTH(128, PIXVOX_TILES(0), PIXVOX_TILES(4));
-  PIXVOX_WIDTH(256, PIXVOX_TILES(0), PIXVOX_TILES(4), PIXVOX_TILES(8), PIXVOX_TILES(12));
-}
-
-#undef PIXVOX_TILE
-#undef PIXVOX_TILES
-#undef PIXVOX_TEN
-#undef PIXVOX_FIRST_30
-#undef PIXVOX_FIRST_60
-#undef PIXVOX_OPERANDS_64
-#undef PIXVOX_OPERANDS_96
-#undef PIXVOX_OPERANDS_128
-#undef PIXVOX_OPERANDS_256
-#undef PIXVOX_PRODUCT
-#undef PIXVOX_WIDTH
-
 // A ring of stages. `Fillers` warps take turns to fill one, and `Groups` warpgroups read them all.
 template <int Groups, int Fillers, int Stages, int StageBytes>
 struct Ring {
@@ -146,13 +97,13 @@ struct Ring {
     advance(Fillers);
   }
 
-  // Waits for the next stage, calls multiply(its address), and frees it.
+  // Waits for the next stage, calls multiply(its address) to start products into `sums`, and frees
+  // it once they have ended.
   template <int Count, class Multiply>
   __device__ void read(FloatTile (&sums)[Count], bool is_needed, Multiply multiply) {
     filled(slot).wait(parity);
     if (is_needed) {
       warpgroup::publish_stores();
-      warpgroup::begin();
       multiply(stage(slot));
       warpgroup::wait();
 #pragma unroll
@@ -164,11 +115,11 @@ struct Ring {
   }
 };
 
-// A warp copies 32 rows of 64 channels into a panel. Each lane names one row, or -1 for zeros.
+// A warp copies 32 rows into a panel. Each lane names one row, or -1 for zeros.
 template <class T>
 __device__ void gather_panel(uint32_t panel, const sparse::FeatureRows& from, int32_t own_row,
                              int first_channel) {
-  const int piece = lane() % 8, channel = first_channel + 8 * piece;
+  const int piece = lane() % 8, channel = first_channel + piece * (16 / sizeof(T));
   const bool is_inside = channel < from.pitch;
   const char* column = static_cast<const char*>(from.data) + (is_inside ? channel * sizeof(T) : 0);
   const uint32_t pitch = from.pitch * sizeof(T);

@@ -68,7 +68,8 @@ __global__ void __launch_bounds__(scan_threads) scan_chunks(CountSelected op) {
     __syncthreads();
   }
   for (int line = threadIdx.x; line <= op.selection.table.lines; line += scan_threads)
-    op.line_starts[line] = op.chunk_starts[line * op.selection.chunks_per_line()];
+    op.line_starts_on_host[line] = op.line_starts[line] =
+        op.chunk_starts[line * op.selection.chunks_per_line()];
 }
 
 __global__ void list_chunks(ListSelected op) {

@@ -46,10 +46,11 @@ Sorter sorter_for(const ListEntries& op) {
                 std::bit_width<uint64_t>(op.n_rows | 1));
 }
 
-// Rows are sorted within windows, so that the features in use at any moment fit in L2. Against one
-// sort of everything, windows of this size cost the benchmark clouds 7 to 13% more products.
+// Rows are sorted within windows, which keeps what a convolution reads at any moment close
+// together. Windows that fit in L2 (2^17 rows) were up to 25% slower, because their tiles hold more
+// padding.
 int window_bits_for(int64_t rows) {
-  const int least = getenv("PV_WINDOW") ? atoi(getenv("PV_WINDOW")) : 17;
+  constexpr int least = 20;
   constexpr int spare_bits = 32 - SortIntoTiles::key_bits;
   return greater<int>(least, std::bit_width<uint64_t>(rows) - spare_bits);
 }

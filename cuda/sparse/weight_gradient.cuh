@@ -49,7 +49,7 @@ inline Shares launch_shares(void (*kernel)(WeightGradient, Shares), const Weight
       divide_up(op.in.channels, height) * divide_up(op.out_gradient.channels, width);
   const int resident = shape.blocks.x * gpu.properties.multiprocessors;
   // Whole waves, and enough shares for each offset that rounding their number wastes little.
-  const int per_offset = getenv("PV_SHARES") ? atoi(getenv("PV_SHARES")) : 4;
+  constexpr int per_offset = 4;
   const int64_t waves = divide_up(int64_t{per_offset} * op.pairs.lines * squares, resident);
   // A share that writes more than it reads is not worth having.
   const Shares shares =

@@ -61,6 +61,7 @@ __global__ void __launch_bounds__(P::Ring::threads, P::blocks_per_sm)
   FloatTile sums[P::width / tile_size] = {};
   for (int run = 0; run < runs; ++run) {
     ring.read(sums, true, [&](uint32_t stage) {
+      warpgroup::begin();
 #pragma unroll
       for (int pair = 0; pair < stage_pairs; pair += tile_size) {
         const uint32_t rows = stage + pair * panel_row_bytes;
@@ -85,16 +86,13 @@ Shares launch_policy(const WeightGradient& op, Gpu gpu, bool launches) {
 }  // namespace
 
 bool suits_hopper(const WeightGradient& op, Gpu gpu) {
-  if (getenv("PV_HOPPER") && atoi(getenv("PV_HOPPER")) < 0) return false;
   return is_hopper(gpu) && info(op.dtype).size == 2 && op.in.channels > 64 &&
          op.out_gradient.channels > 64;
 }
 
 Shares sum_shares_on_hopper(const WeightGradient& op, Gpu gpu, bool launches) {
-  const int v = getenv("PV_HOPPER") ? atoi(getenv("PV_HOPPER")) : 0;
   if (best_width(op.out_gradient.channels, {128, 256}, 128) == 256)
     return launch_policy<Policy<2, 256, 4, 4, 1>>(op, gpu, launches);
-  if (v == 1) return launch_policy<Policy<2, 128, 6, 6, 1>>(op, gpu, launches);
   return launch_policy<Policy<2, 128, 2, 3, 2>>(op, gpu, launches);
 }
 

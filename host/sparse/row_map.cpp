@@ -1,5 +1,6 @@
 #include "pixvox/sparse/row_map.h"
 
+#include <cstring>
 #include <mutex>
 
 #include "pixvox/core/pool.h"
@@ -154,7 +155,7 @@ Pairs RowMap::pairs(Scratch scratch) const {
           scratch.use<int32_t>(lists.outputs), state_->pairs.starts_on_host.data(), lines()};
 }
 
-Selected list_selected(const Selection& selection, Scratch scratch) {
+Selected list_selected(const Selection& selection, Scratch scratch, const Array& rows) {
   require_eager(scratch);
   Selected found;
   const auto words = [&](int64_t count) { return scratch.allocate({count}, DType::i32, purpose); };
@@ -162,15 +163,25 @@ Selected list_selected(const Selection& selection, Scratch scratch) {
   const Array starts = words(lines + 1 + selection.chunks() + 1);
   int32_t* line_starts = scratch.use<int32_t>(starts);
   int32_t* chunk_starts = line_starts + lines + 1;
-  scratch.launch(CountSelected{selection, chunk_starts, line_starts});
+  std::vector<int32_t>& on_host = found.line_starts_on_host;
+  on_host.resize(lines + 1);
+  auto* posted =
+      scratch.stream().device.is_gpu() ? static_cast<int32_t*>(mailbox()) : on_host.data();
+  scratch.launch(CountSelected{selection, chunk_starts, line_starts, posted});
   if (selection.mask) found.ranks = words(selection.table.length);
   found.line_starts = starts.slice(0, lines + 1);
-  found.line_starts_on_host = read_back(found.line_starts, scratch);
-  found.positions = words(found.line_starts_on_host.back());
-  if (!selection.mask) found.values = words(found.line_starts_on_host.back());
+  scratch.stream().synchronize();
+  std::memmove(on_host.data(), posted, found.line_starts.bytes());
+
+  const int row_length = rows ? rows.view.shape[1] : 0;
+  found.positions = words(on_host.back());
+  if (!selection.mask) found.values = words(on_host.back());
+  if (rows)
+    found.rows = scratch.allocate({on_host.back(), row_length}, DType::i32, "a coordinate map");
   scratch.launch(ListSelected{selection, chunk_starts, scratch.use<int32_t>(found.positions),
-                              scratch.use<int32_t>(found.values),
-                              scratch.use<int32_t>(found.ranks)});
+                              scratch.use<int32_t>(found.values), scratch.use<int32_t>(found.ranks),
+                              scratch.use<int32_t>(rows), row_length,
+                              scratch.use<int32_t>(found.rows)});
   return found;
 }
 

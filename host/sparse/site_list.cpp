@@ -7,7 +7,7 @@
 
 #include "pixvox/core/matrix.h"
 #include "pixvox/core/pool.h"
-#include "pixvox/sparse/features.h"
+#include "pixvox/sparse/rows.h"
 
 namespace pixvox::sparse {
 namespace {
@@ -211,11 +211,11 @@ Subset SiteList::selected(const Array& mask, Scratch scratch) const {
   // An empty mask may have no address, and a selection without one means a table.
   const auto* bytes =
       count() ? scratch.use<uint8_t>(mask) : reinterpret_cast<uint8_t*>(data(scratch));
-  const Selected found = list_selected({bytes, {nullptr, 1, count()}}, scratch);
+  const Selected found = list_selected({bytes, {nullptr, 1, count()}}, scratch, coordinates());
   const RowMap kept({found.positions, count(), RowMap::Kind::one_to_one, found.ranks});
-  SiteList made(kept.n_out(), columns(), scratch);
-  made.state_->shift = state_->shift, made.state_->is_distinct = state_->is_distinct;
-  gather(kept, coordinates(), made.coordinates(), scratch);
+  SiteList made;
+  made.state_ =
+      std::make_shared<State>(found.rows, Array{}, Array{}, "", state_->shift, state_->is_distinct);
   return {made, kept};
 }
 
@@ -235,14 +235,14 @@ SiteIndex SiteList::index(Scratch scratch) const {
   const Array array = scratch.allocate({slots + slots / 2}, DType::i32, purpose);
   const SiteIndex index = view_of(array);
   scratch.launch(ZeroBytes{index.slots, array.bytes()});
-  // Only `distinct` indexes sites that may repeat, and it has a status to tell of that.
+
   scratch.launch(
       InsertSites{index, state_->status ? scratch.use<int32_t>(state_->status) + 1 : nullptr});
   state_->index = array;
   return index;
 }
 
-Subset SiteList::distinct(int shift, Scratch scratch) const {
+Subset SiteList::distinct(int shift, bool expects_repeats, Scratch scratch) const {
   // The index is built on a twin, which is the result if nothing repeats.
   SiteList twin;
   twin.state_ = std::make_shared<State>(coordinates(), Array{}, Array{}, "", shift);
@@ -250,10 +250,11 @@ Subset SiteList::distinct(int shift, Scratch scratch) const {
     std::lock_guard lock(state_->mutex);
     twin.state_->status = state_->status, twin.state_->fault = state_->fault;
   }
-  if (!twin.state_->status) twin.watch_for("", scratch);
+  const bool asks_first = twin.state_->status || !expects_repeats;
+  if (asks_first && !twin.state_->status) twin.watch_for("", scratch);
   const SiteIndex index = twin.index(scratch);
   twin.state_->is_distinct = true;
-  if (!twin.state_->read_status(scratch)) return {twin};
+  if (asks_first && !twin.state_->read_status(scratch)) return {twin};
 
   const Array firsts = scratch.take_array({count()}, DType::i32, purpose);
   const Array is_first = scratch.take_array({count()}, DType::u8, purpose);

@@ -1,5 +1,6 @@
 # Taking arrays from other libraries and giving results back. No framework is imported here: one
 # whose array we were handed is in sys.modules already.
+cimport cython
 from libc.stdint cimport int64_t, uintptr_t
 from libcpp.vector cimport vector
 
@@ -126,6 +127,24 @@ cdef object new_result(like, tuple shape, str dtype, const cpp.Stream& stream):
     return allocate(shape, parse_dtype(dtype), stream, "the result")
 
 
+@cython.internal
+cdef class TorchAllocator:
+    cdef cpp.Allocator native
+
+    def __init__(self, device):
+        torch = sys.modules["torch"]
+        self.native = cpp.allocator_by_table(
+            cpp.exchange_table(getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)),
+            cpp.as_allocator(
+                lambda size, stream: torch.empty(size, dtype=torch.uint8, device=device),
+                call_allocator,
+            ),
+        )
+
+
+cdef dict torch_allocators = {}
+
+
 cdef cpp.Allocator scratch_allocator(like, cpp.Device gpu) except *:
     """PyTorch keeps what it frees, so its calls' scratch has to come from it too."""
     cdef cpp.Allocator none
@@ -133,13 +152,9 @@ cdef cpp.Allocator scratch_allocator(like, cpp.Device gpu) except *:
         return none
     if not is_from(like, "torch", "Tensor") or not like.is_cuda:
         return none
-    torch, device = sys.modules["torch"], like.device
-    return cpp.allocator_by_table(
-        cpp.exchange_table(getattr(type(like), "__dlpack_c_exchange_api__", None)),
-        cpp.as_allocator(
-            lambda size, stream: torch.empty(size, dtype=torch.uint8, device=device), call_allocator
-        ),
-    )
+    if gpu.index not in torch_allocators:
+        torch_allocators[gpu.index] = TorchAllocator(gpu.name())
+    return (<TorchAllocator>torch_allocators[gpu.index]).native
 
 
 cdef object in_type_of(like, result):

@@ -62,7 +62,7 @@ cdef extern from "pixvox/sparse/site_list.h" namespace "pixvox::sparse" nogil:
         SiteList snapped(const Words&, Scratch) except +translate
         SiteList spread(const Offsets&, const Words&, Scratch) except +translate
         Subset selected(const Array&, Scratch) except +translate
-        Subset distinct(int, Scratch) except +translate
+        Subset distinct(int, cbool, Scratch) except +translate
         RowMap find(const SiteList&, const Offsets&, Scratch) except +translate
         RowMap find_corners(
             const Array&, const SiteList&, const Offsets&, const Words&, Scratch

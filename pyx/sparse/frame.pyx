@@ -7,6 +7,7 @@ from cpp cimport sparse
 
 
 @cython.final
+@cython.internal
 cdef class Frame:
     """One call: its stream, its scratch, and results in the array type of `like`."""
 

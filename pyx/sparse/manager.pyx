@@ -147,7 +147,7 @@ cdef class CoordinateManager:
         tensor_stride = self._multiplied(source, factors)
         found = self.maps.get((tensor_stride, name))
         if found is None:
-            sites = source._sites.snapped(tensor_stride).distinct(tensor_stride)[0]
+            sites = source._sites.snapped(tensor_stride).distinct(tensor_stride, True)[0]
             found = self.register(sites, tensor_stride, name)
         if tensor_stride != source.tensor_stride:
             source.strided[factors, name] = found
@@ -164,8 +164,9 @@ cdef class CoordinateManager:
 
     def prune(self, key, mask):
         """Return the key of a new map of the rows that `mask` keeps, and their old row numbers."""
-        pruned, kept = self._prune(key, mask)
-        return pruned, kept.table(self._like)
+        cdef CoordinateKey source = self._resolve(key)
+        sites, kept = source._sites.selected(mask)
+        return self._add(sites, source.tensor_stride, None), kept.table(self._like)
 
     def origin(self):
         """Return the key of the map with one row ``(b, 0, ..., 0)`` for each batch index, in order.
@@ -234,11 +235,6 @@ cdef class CoordinateManager:
         self.uncounted = [*[each for each in self.uncounted if each()], weakref.ref(key)]
         return key, kept, owners
 
-    def _prune(self, key, mask):
-        cdef CoordinateKey source = self._resolve(key)
-        sites, kept = source._sites.selected(mask)
-        return self._add(sites, source.tensor_stride, None), kept
-
     def _origin(self, Sites also):
         """`also` are sites whose batch indices it must cover, whatever became of their source."""
         if self.device is None:
@@ -248,7 +244,7 @@ cdef class CoordinateManager:
         lists = [key._sites for key in keys]
         cdef Sites sites
         for sites in lists if also is None or also in lists else [*lists, also]:
-            origins = sites.snapped(zeros).distinct()[0].coordinates()
+            origins = sites.snapped(zeros).distinct(zeros, True)[0].coordinates()
             self.batch_indices.update(asarray(origins).numpy()[:, 0].tolist())
         self.uncounted = []
         if self.current_origin is None or len(self.batch_indices) > known:

@@ -183,13 +183,16 @@ cdef class Sites:
             subset = self.native.selected(taken, frame.call.get().scratch())
         return wrap_sites(subset.sites, self.like), wrap_row_map(subset.kept, frame.stream.device)
 
-    def distinct(self, tuple tensor_stride=(1,)):
-        """Return first occurrences, the map to them and the map back; None if nothing repeats."""
+    def distinct(self, tuple tensor_stride=(1,), bint expects_repeats=False):
+        """Return first occurrences, the map to them and the map back.
+
+        Unless repeats are expected, both maps are None if there are none.
+        """
         cdef Frame frame = frame_beside(self.like)
         cdef int shift = min([max(t & -t, 1).bit_length() - 1 for t in tensor_stride])
         cdef sparse.Subset subset
         with nogil:
-            subset = self.native.distinct(shift, frame.call.get().scratch())
+            subset = self.native.distinct(shift, expects_repeats, frame.call.get().scratch())
         return (
             wrap_sites(subset.sites, self.like),
             wrap_row_map(subset.kept, frame.stream.device),

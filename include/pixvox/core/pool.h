@@ -17,6 +17,11 @@ struct PoolUse {
 };
 PoolUse pool_use(int gpu);
 
+// The calling thread's own pinned memory, which kernels can write. The next small copy to the host
+// overwrites it.
+inline constexpr int64_t mailbox_bytes = 32 << 10;
+void* mailbox();
+
 // Between any two devices. A copy from or to the host has ended when this returns.
 void copy_bytes(void* to, Device to_device, const void* from, Device from_device, int64_t bytes,
                 const Stream& stream);

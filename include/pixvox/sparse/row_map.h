@@ -66,10 +66,11 @@ class RowMap {
 
 // The selected entries of a mask or a table, after one read-back.
 struct Selected {
-  Array line_starts, positions, values, ranks;
+  Array line_starts, positions, values, ranks, rows;
   std::vector<int32_t> line_starts_on_host;
 };
-Selected list_selected(const Selection& selection, Scratch scratch);
+// `rows`, if given, is aligned int32 with a row for each entry of the mask.
+Selected list_selected(const Selection& selection, Scratch scratch, const Array& rows = {});
 
 std::vector<int32_t> read_back(const Array& words, Scratch scratch);
 

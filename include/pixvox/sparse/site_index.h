@@ -103,7 +103,7 @@ struct SiteIndex {
 // Fills a zeroed index. Of equal sites the first stays, whichever thread comes first.
 struct InsertSites {
   SiteIndex index;
-  int32_t* has_duplicates;
+  int32_t* has_duplicates;  // optional
 
   template <class Columns>
   PIXVOX_SHARED void element(int64_t row) const {
@@ -116,7 +116,8 @@ struct InsertSites {
       if (!taken) return atomic_or(index.filter + probe.filter_word, probe.filter_bit);
       if (index.holds(taken - 1, key)) {
         if (entry < taken) atomic_min(slot, entry);
-        return raise_flag(has_duplicates);
+        if (has_duplicates) raise_flag(has_duplicates);
+        return;
       }
     }
   }

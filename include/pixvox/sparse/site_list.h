@@ -43,8 +43,9 @@ class SiteList {
   SiteList snapped(const Words& strides, Scratch scratch) const;
   SiteList spread(const Offsets& offsets, const Words& lattice, Scratch scratch) const;
   Subset selected(const Array& mask, Scratch scratch) const;
-  // First occurrences, in order. `shift` is SiteIndex's.
-  Subset distinct(int shift, Scratch scratch) const;
+  // First occurrences, in order. `shift` is SiteIndex's. `expects_repeats` saves a read-back if
+  // there are some, and costs a pass if there are none.
+  Subset distinct(int shift, bool expects_repeats, Scratch scratch) const;
 
   // For each anchor and offset, the row here at their sum.
   RowMap find(const SiteList& anchors, const Offsets& offsets, Scratch scratch) const;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "pixvox/core/launch.h"
-#include "pixvox/core/scalar.h"
+#include "pixvox/core/pack.h"
 
 namespace pixvox::sparse {
 
@@ -54,6 +54,7 @@ struct CountSelected {
   Selection selection;
   int32_t* chunk_starts;
   int32_t* line_starts;
+  int32_t* line_starts_on_host;  // a copy, where the host can read it
 };
 PIXVOX_OPERATION(CountSelected);
 
@@ -64,12 +65,22 @@ struct ListSelected {
   int32_t* positions;  // within the line
   int32_t* values;     // optional
   int32_t* ranks;      // optional; for each entry of a mask, its place in the list or -1
+  // Optional: rows of words, of which the selected ones are copied on the way.
+  const int32_t* rows;
+  int row_length;
+  int32_t* selected_rows;
 
   PIXVOX_SHARED void put(int64_t i, int32_t value, int32_t rank) const {
     if (ranks && i < selection.table.length) ranks[i] = value < 0 ? -1 : rank;
     if (value < 0) return;
     positions[rank] = i;
     if (values) values[rank] = value;
+    if (row_length == 4) {
+      pack_at<4>(selected_rows + int64_t{rank} * 4) = pack_at<4>(rows + i * 4);
+    } else {
+      for (int word = 0; word < row_length; ++word)
+        selected_rows[int64_t{rank} * row_length + word] = rows[i * row_length + word];
+    }
   }
 };
 PIXVOX_OPERATION(ListSelected);

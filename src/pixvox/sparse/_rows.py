@@ -15,9 +15,11 @@ from pixvox.sparse._tensor import SparseTensor, require_same_manager, require_te
 def prune(x: TensorT, mask: AnyArray) -> TensorT:
     """Keep the rows where `mask`, bool or uint8 ``(n,)``, is not zero, in order, on a new map."""
     require_tensor(x)
-    key, kept = x.manager._prune(x.key, mask)
-    result = x._like(apply(Gather(kept), x.features), key)
-    if not len(result) and len(x):
+    sites, kept = x.key._sites.selected(mask)
+    # The GPU has stood idle since the read-back, so it gets its work before the key is made.
+    features = apply(Gather(kept), x.features)
+    result = x._like(features, x.manager._add(sites, x.key.tensor_stride, None))
+    if not len(sites) and len(x):
         warnings.warn("the mask keeps no rows, so the tensor is empty", stacklevel=2)
     return result
 

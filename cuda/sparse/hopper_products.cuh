@@ -1,0 +1,63 @@
+// Warpgroup products as wide as one instruction can make them, for sm_90a.
+#pragma once
+
+#include <type_traits>
+
+#include "../core/wgmma.cuh"
+
+namespace pixvox::gpu::hopper {
+
+// clang-format off
+#define PIXVOX_TILE(i) \
+  "+f"(sums[i].values[0]), "+f"(sums[i].values[1]), "+f"(sums[i].values[2]), \
+  "+f"(sums[i].values[3]), "+f"(sums[i].values[4]), "+f"(sums[i].values[5]), \
+  "+f"(sums[i].values[6]), "+f"(sums[i].values[7])
+#define PIXVOX_FOUR(i) PIXVOX_TILE(i), PIXVOX_TILE(i + 1), PIXVOX_TILE(i + 2), PIXVOX_TILE(i + 3)
+#define PIXVOX_SUMS_64 PIXVOX_FOUR(0)
+#define PIXVOX_SUMS_96 PIXVOX_FOUR(0), PIXVOX_TILE(4), PIXVOX_TILE(5)
+#define PIXVOX_SUMS_128 PIXVOX_FOUR(0), PIXVOX_FOUR(4)
+#define PIXVOX_SUMS_256 PIXVOX_SUMS_128, PIXVOX_FOUR(8), PIXVOX_FOUR(12)
+
+#define PIXVOX_TEN(t) ",%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4" \
+                      ",%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9"
+#define PIXVOX_30 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9" PIXVOX_TEN(1) PIXVOX_TEN(2)
+#define PIXVOX_60 PIXVOX_30 PIXVOX_TEN(3) PIXVOX_TEN(4) PIXVOX_TEN(5)
+#define PIXVOX_LIST_64 PIXVOX_30 ",%30,%31"
+#define PIXVOX_LIST_96 PIXVOX_30 PIXVOX_TEN(3) ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define PIXVOX_LIST_128 PIXVOX_60 ",%60,%61,%62,%63"
+#define PIXVOX_LIST_256 PIXVOX_60 PIXVOX_TEN(6) PIXVOX_TEN(7) PIXVOX_TEN(8) PIXVOX_TEN(9) \
+                        PIXVOX_TEN(10) PIXVOX_TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
+
+#define PIXVOX_PRODUCT(n, type, operands, ...) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type \
+               " {" PIXVOX_LIST_##n "}, " operands ";" : PIXVOX_SUMS_##n : __VA_ARGS__)
+#define PIXVOX_FROM_PANELS(n, operands) \
+  if constexpr (Count * tile_size == n && std::is_same_v<T, __half>) \
+    PIXVOX_PRODUCT(n, "f16", operands, "l"(left), "l"(right), "n"(int{SumsOverRows})); \
+  if constexpr (Count * tile_size == n && !std::is_same_v<T, __half>) \
+    PIXVOX_PRODUCT(n, "bf16", operands, "l"(left), "l"(right), "n"(int{SumsOverRows}))
+#define PIXVOX_FROM_REGISTERS(n, operands) \
+  if constexpr (Count * tile_size == n) \
+    PIXVOX_PRODUCT(n, "bf16", operands, "r"(q[0]), "r"(q[1]), "r"(q[2]), "r"(q[3]), "l"(right), \
+                   "n"(int{Adds}))
+// clang-format on
+
+// sums += left * transpose(right), 16 deep, or with `SumsOverRows`, transpose(left) * right.
+template <class T, bool SumsOverRows, int Count>
+__device__ void multiply_panels(FloatTile (&sums)[Count], uint64_t left, uint64_t right) {
+  PIXVOX_FROM_PANELS(64, "%32, %33, 1, 1, 1, %34, %34");
+  PIXVOX_FROM_PANELS(96, "%48, %49, 1, 1, 1, %50, %50");
+  PIXVOX_FROM_PANELS(128, "%64, %65, 1, 1, 1, %66, %66");
+  PIXVOX_FROM_PANELS(256, "%128, %129, 1, 1, 1, %130, %130");
+}
+
+// left * transpose(right) in bf16, which replaces the sums unless `Adds`.
+template <bool Adds, int Count>
+__device__ void multiply_tile(FloatTile (&sums)[Count], const HalfTile& left, uint64_t right) {
+  const uint32_t* q = left.quadrants;
+  PIXVOX_FROM_REGISTERS(64, "{%32,%33,%34,%35}, %36, %37, 1, 1, 0");
+  PIXVOX_FROM_REGISTERS(96, "{%48,%49,%50,%51}, %52, %53, 1, 1, 0");
+  PIXVOX_FROM_REGISTERS(128, "{%64,%65,%66,%67}, %68, %69, 1, 1, 0");
+}
+
+}  // namespace pixvox::gpu::hopper

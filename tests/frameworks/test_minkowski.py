@@ -1,0 +1,468 @@
+"""The drop-in's surface. Its arithmetic is checked by the recorded cases in tests/sparse."""
+
+import copy
+import os
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from oracle_sparse import assert_near, cloud, torch
+from support import run_python
+
+ME = pytest.importorskip("pixvox.compat.minkowski")
+MF, Mode, nn = ME.MinkowskiFunctional, ME.SparseTensorQuantizationMode, torch.nn
+
+
+@pytest.fixture
+def x(device, rng):
+    features = torch.tensor(rng.normal(size=(200, 4)), dtype=torch.float32, requires_grad=True)
+    return ME.SparseTensor(features, torch.tensor(cloud(rng, 200, batches=(0, 2))), device=device)
+
+
+@pytest.fixture
+def field(device, rng):
+    points = torch.tensor(np.column_stack([np.arange(90) % 2, rng.uniform(-2, 2, (90, 2))]))
+    return ME.TensorField(torch.tensor(rng.normal(size=(90, 3))), points, device=device)
+
+
+def test_the_original_names_import():
+    packaging = Path(__file__).parents[2] / "packaging/minkowski"
+    paths = os.pathsep.join([str(packaging), os.environ.get("PYTHONPATH", "")])
+    result = run_python(
+        """
+import pickle
+import MinkowskiEngine as ME
+import MinkowskiEngine.MinkowskiConvolution, MinkowskiEngine.MinkowskiPruning
+import MinkowskiEngine.MinkowskiFunctional as MF
+import MinkowskiEngine.MinkowskiOps as ops
+import MinkowskiFunctional, MinkowskiSparseTensor
+from MinkowskiEngine import MinkowskiReLU, SparseTensor
+from MinkowskiEngine.MinkowskiOps import SparseTensor as again, cat
+from MinkowskiEngine.MinkowskiPooling import MinkowskiAvgPooling
+from MinkowskiEngine.MinkowskiTensor import SparseTensorQuantizationMode
+from MinkowskiEngine.modules.resnet_block import BasicBlock, Bottleneck
+from MinkowskiEngine.modules.senet_block import SEBottleneck
+from MinkowskiEngine.utils import batched_coordinates
+from MinkowskiEngine.utils.quantization import sparse_quantize
+from MinkowskiEngine.utils.init import kaiming_normal_
+from MinkowskiEngineBackend._C import CoordinateMapKey, RegionType
+assert ME.__version__ == "0.5.4" and again is SparseTensor is ops.SparseTensor
+assert isinstance(ME.MinkowskiConvolution, type) and isinstance(ME.MinkowskiPruning, type)
+assert MF.relu is MinkowskiFunctional.relu and RegionType(1) is ME.RegionType.HYPER_CROSS
+assert b"._" not in pickle.dumps(BasicBlock(2, 2, dimension=3)).replace(b"torch._", b"")
+ME.print_diagnostics()
+""",
+        env=os.environ | {"PYTHONPATH": paths},
+    )
+    assert result.returncode == 0, result.stderr
+    assert "PyTorch: " in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("layer", "shapes", "fan"),
+    [
+        (
+            lambda: ME.MinkowskiConvolution(6, 50, 3, bias=True, dimension=3),
+            {"kernel": (27, 6, 50), "bias": (1, 50)},
+            27 * 6,
+        ),
+        (lambda: ME.MinkowskiConvolution(6, 50, 1, dimension=3), {"kernel": (6, 50)}, 6),
+        (lambda: ME.MinkowskiConvolution(6, 50, 1, 2, dimension=1), {"kernel": (1, 6, 50)}, 6),
+        (
+            lambda: ME.MinkowskiConvolutionTranspose(6, 50, 2, 2, dimension=2),
+            {"kernel": (4, 6, 50)},
+            200,
+        ),
+        (
+            lambda: ME.MinkowskiGenerativeConvolutionTranspose(6, 50, 2, 2, dimension=2),
+            {"kernel": (4, 6, 50)},
+            200,
+        ),
+        (
+            lambda: ME.MinkowskiDepthwiseConvolution(
+                50, 3, bias=True, dimension=2, use_cuda_kernel=False
+            ),
+            {"kernel": (9, 50), "bias": (1, 50)},
+            450,
+        ),
+    ],
+)
+def test_parameters_have_the_original_shapes_and_initial_values(layer, shapes, fan):
+    torch.manual_seed(1)
+    state = layer().state_dict()
+    torch.manual_seed(1)
+    assert list(state) == list(shapes)
+    for name, shape in shapes.items():
+        assert torch.equal(state[name], torch.empty(shape).uniform_(-(fan**-0.5), fan**-0.5))
+
+
+@pytest.mark.parametrize("name", ["BasicBlock", "Bottleneck", "SEBasicBlock", "SEBottleneck"])
+def test_blocks_follow_their_definition_and_survive_copying(device, x, name):
+    is_excited = name.startswith("SE")
+    kind = getattr(ME.modules.senet_block if is_excited else ME.modules.resnet_block, name)
+    shortcut = ME.MinkowskiConvolution(4, 8 * kind.expansion, 1, 2, dimension=3)
+    block = kind(
+        4,
+        8,
+        2,
+        downsample=shortcut,
+        **({"D": 3, "reduction": 2} if is_excited else {"dimension": 3}),
+    ).to(device)
+
+    y = pickle.loads(pickle.dumps(copy.deepcopy(block)))(x)
+
+    want = block.norm2(block.conv2(MF.relu(block.norm1(block.conv1(x)))))
+    if kind.expansion == 4:
+        assert (block.conv1.kernel.shape, block.conv2.kernel_generator.kernel_stride) == (
+            (4, 8),
+            [2, 2, 2],
+        )
+        want = block.norm3(block.conv3(MF.relu(want)))
+    if is_excited:
+        want = want * block.se.fc(ME.MinkowskiGlobalAvgPooling()(want)).F[want.C[:, 0] // 2]
+    assert {"conv1.kernel", "norm2.bn.running_var", "downsample.kernel"} <= set(block.state_dict())
+    assert_near(y.F, (want.F + shortcut(x).F).relu(), 1e-6)
+
+
+def test_other_coordinates_warn_and_floor(device):
+    features = torch.ones(2, 1)
+    with pytest.warns(UserWarning, match="floored"):
+        x = ME.SparseTensor(features, torch.tensor([[0, -0.5], [1, 2.9]]), device=device)
+    assert (x.C.dtype, x.C.tolist()) == (torch.int32, [[0, -1], [1, 2]])
+    for bad in (torch.tensor([[0, torch.nan]] * 2), torch.tensor([[0, 2**32]] * 2)):
+        with (
+            pytest.warns(UserWarning, match="floored"),
+            pytest.raises(ValueError, match="past int32"),
+        ):
+            ME.SparseTensor(features, bad, device=device)
+
+
+def test_quantization_modes(device):
+    def made(mode):
+        sites = torch.tensor([[0, 1], [0, 2], [0, 1]], dtype=torch.int32)
+        return ME.SparseTensor(
+            torch.tensor([[-3.0], [5], [-1]]), sites, quantization_mode=mode, device=device
+        )
+
+    peaks = made(Mode.MAX_POOL)
+    assert peaks.F.tolist() == [[-1], [5]]
+    assert (peaks.inverse_mapping.dtype, peaks.unique_index.tolist()) == (torch.int64, [0, 1])
+    assert (peaks * 2).cat_slice(peaks).F.tolist() == [[-2, -1], [10, 5], [-2, -1]]
+    for mode, message in (
+        (Mode.NO_QUANTIZATION, "repeated"),
+        (Mode.SPLAT_LINEAR_INTERPOLATION, "splat"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            made(mode)
+
+
+def test_lists_by_batch_index_have_gaps_and_are_the_callers_to_change(x):
+    rows = x.decomposition_permutations
+    assert [part.tolist() for part in rows] == [
+        (x.C[:, 0] == b).nonzero()[:, 0].tolist() for b in range(3)
+    ]
+    assert {part.dtype for part in rows} == {torch.int64}
+    rows.clear()
+    coordinates, features = x.decomposed_coordinates_and_features
+    assert torch.equal(coordinates[2], x.C[x.C[:, 0] == 2, 1:])
+    assert torch.equal(features[2], x.coordinates_and_features_at(2)[1])
+    first_only = ME.MinkowskiPruning()(x, x.C[:, 0] == 0)
+    assert [len(part) for part in first_only.decomposed_features] == [len(features[0]), 0, 0]
+
+
+def test_attributes_and_arithmetic(x):
+    assert (x.D, x.dimension, x.tensor_stride, x.shape, x.size(1), len(x)) == (
+        3,
+        3,
+        [1, 1, 1],
+        (200, 4),
+        4,
+        200,
+    )
+    assert x.coordinate_map_key == ME.CoordinateMapKey([1, 1, 1], "")
+    assert "coordinate map key:[1, 1, 1]" in repr(x)
+    y = ME.SparseTensor(
+        x.F > 0, coordinate_map_key=x.coordinate_map_key, coordinate_manager=x._manager
+    )
+    assert y.double() is y
+    assert y.float().F.dtype == torch.float32
+    y._F = x.F + 1
+    same = y
+    y *= x
+    y -= 2
+    assert y is same
+    y /= x
+    assert y is not same
+    assert_near((2 * y**2 + x.F).F, 2 * (((x.F + 1) * x.F - 2) / x.F) ** 2 + x.F, 1e-6)
+    assert_near(ME.var([x, y, x]).F, torch.stack([x.F, y.F, x.F]).var(0, correction=0), 1e-6)
+    assert_near((ME.sum(x, y) - ME.mean(x, y)).F, (x.F + y.F) / 2, 1e-6)
+    assert not y.detach().requires_grad
+    with pytest.raises(ValueError, match=r"expected \(200, channels\)"):
+        y.F = x.F[1:]
+    with pytest.raises(ValueError, match="expected coordinate map key"):
+        y += ME.SparseTensor(x.F, x.C, coordinate_manager=x.coordinate_manager)
+    with pytest.raises(ValueError, match="different coordinate managers"):
+        ME.cat(x, ME.SparseTensor(x.F, x.C))
+
+
+def test_the_global_manager_is_shared_on_request(x):
+    ME.set_sparse_tensor_operation_mode(ME.SparseTensorOperationMode.SHARE_COORDINATE_MANAGER)
+    try:
+        a, b = (ME.SparseTensor(x.F, x.C) for _ in range(2))
+        assert a.coordinate_manager is b.coordinate_manager is ME.global_coordinate_manager()
+        assert a.coordinate_map_key != b.coordinate_map_key
+        assert torch.equal((a + b).F, 2 * x.F)
+    finally:
+        ME.set_sparse_tensor_operation_mode(
+            ME.SparseTensorOperationMode.SEPARATE_COORDINATE_MANAGER
+        )
+        ME.clear_global_coordinate_manager()
+    assert ME.global_coordinate_manager() is None
+
+
+def test_the_managers_maps(device):
+    manager = ME.CoordinateManager(D=1)
+    rows = torch.tensor([[1, 3], [0, -1], [1, 3], [1, 2]], dtype=torch.int32, device=device)
+    key, (index, inverse) = manager.insert_and_map(rows)
+    other, _ = manager.insert_and_map(
+        rows[[3, 1]] + rows.new_tensor([[0, 0], [0, 8]]), string_id="other"
+    )
+    coarse, union = manager.stride(key, 2), ME.CoordinateMapKey(2)
+
+    assert (index.tolist(), inverse.tolist(), other.get_key()) == (
+        [0, 1, 3],
+        [0, 1, 0, 2],
+        ([1], "other"),
+    )
+    assert (manager.size(coarse), manager.get_coordinates(2).tolist()) == (2, [[1, 2], [0, -2]])
+    assert [part.tolist() for part in manager.stride_map(key, coarse)] == [[0, 1, 2], [0, 1, 0]]
+    batch_indices, lists = manager.origin_map(key)
+    assert (batch_indices.tolist(), [part.tolist() for part in lists]) == ([0, 1], [[1], [0, 2]])
+    assert not union.is_key_set()
+    assert [part.tolist() for part in manager.union_map([key, other], union)] == [
+        [[0, 1, 2]] * 2,
+        [[0, 1], [2, 3]],
+    ]
+    assert manager.size(union) == 4
+    pairs = manager.get_kernel_map(coarse, key, 2, 3, is_transpose=True)
+    assert {j: both.tolist() for j, both in pairs.items()} == {1: [[0], [2]], 2: [[0, 1], [0, 1]]}
+
+
+def test_functions_fill_in_their_output_key(device, x):
+    conv = ME.MinkowskiConvolution(4, 2, 2, 2, dimension=3).to(device)
+    generator, manager = conv.kernel_generator, x.coordinate_manager
+    peak, mask = ME.PoolingMode.LOCAL_MAX_POOLING, x.F[:, 0] > 0
+    coarse = conv(x)
+    up = ME.MinkowskiConvolutionTranspose(2, 4, 2, 2, dimension=3).to(device)
+    for function, source, arguments, want in [
+        (ME.MinkowskiConvolutionFunction, x, (conv.kernel, generator, 0), coarse),
+        (ME.MinkowskiConvolutionTransposeFunction, coarse, (up.kernel, generator, 0), up(coarse)),
+        (
+            ME.MinkowskiLocalPoolingFunction,
+            x,
+            (peak, generator),
+            ME.MinkowskiMaxPooling(2, 2, dimension=3)(x),
+        ),
+        (
+            ME.MinkowskiLocalPoolingTransposeFunction,
+            coarse,
+            (peak, generator),
+            ME.MinkowskiPoolingTranspose(2, 2, dimension=3)(coarse),
+        ),
+        (
+            ME.MinkowskiGlobalPoolingFunction,
+            x,
+            (ME.PoolingMode.GLOBAL_MAX_POOLING_KERNEL,),
+            ME.MinkowskiGlobalMaxPooling()(x),
+        ),
+        (ME.MinkowskiPruningFunction, x, (mask,), ME.MinkowskiPruning()(x, mask)),
+    ]:
+        key = ME.CoordinateMapKey(4)
+        features = function.apply(source.F, *arguments, source.coordinate_map_key, key, manager)
+        assert features.requires_grad
+        assert torch.equal(features, want.F)
+        assert torch.equal(manager.get_coordinates(key), want.C)
+
+
+def test_given_coordinates_win_in_every_layer(device, x):
+    sites = x.C[:7].flip(0)
+    pointwise = ME.MinkowskiConvolution(4, 2, 1, expand_coordinates=True, dimension=3).to(device)
+    assert_near(pointwise(x, sites).F, pointwise(x).F[:7].flip(0), 1e-6)
+    for layer in (
+        ME.MinkowskiChannelwiseConvolution(4, 3, 2, dimension=3),
+        ME.MinkowskiAvgPooling(3, 2, dimension=3),
+    ):
+        y = layer.to(device)(x, sites)
+        assert (y.C.tolist(), y.tensor_stride) == (sites.tolist(), [2, 2, 2])
+
+
+def test_a_generator_wins_over_the_layer_except_in_expanding(device, x):
+    offsets = torch.tensor([[0, 0, 0], [0, 0, 1]], dtype=torch.int32)
+    generator = ME.KernelGenerator(
+        region_type=ME.RegionType.CUSTOM,
+        region_offsets=offsets,
+        is_transpose=True,
+        expand_coordinates=True,
+        dimension=3,
+    )
+    custom = ME.MinkowskiConvolution(4, 2, 5, 2, kernel_generator=generator, dimension=3).to(device)
+    plain = ME.MinkowskiConvolution(4, 2, (1, 1, 2), dimension=3).to(device)
+    plain.load_state_dict(custom.state_dict())
+    assert torch.equal(custom(x).F, plain(x).F)
+    assert not isinstance(
+        ME.MinkowskiConvolutionTranspose(1, 1, 2, dimension=1), ME.MinkowskiConvolution
+    )
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [k for k in ME.MinkowskiNonlinearityBase.__subclasses__() if "Loss" not in k.__name__],
+    ids=lambda k: k.__name__,
+)
+def test_each_wrapper_is_its_pytorch_layer(kind):
+    name = kind.__name__.removeprefix("Minkowski")
+    arguments = {"Threshold": (0.1, 2.0), "Softmax": (1,), "Softmin": (1,), "LogSoftmax": (1,)}.get(
+        name, ()
+    )
+    field = ME.TensorField(torch.linspace(-7, 7, 12).view(4, 3), torch.zeros(4, 2))
+    result = kind(*arguments).eval()(field)
+    assert result.coordinate_field_map_key == field.coordinate_field_map_key
+    assert torch.equal(result.F, getattr(nn, name)(*arguments).eval()(field.F))
+
+
+def test_per_row_layers(device, x):
+    sinusoid, labels = ME.MinkowskiSinusoidal(4, 5).to(device), (x.F[:, 0] > 0).long()
+    assert_near(
+        sinusoid(x).F, torch.sin(x.F @ sinusoid.kernel + sinusoid.bias) * sinusoid.coef, 1e-6
+    )
+    stack = ME.MinkowskiStackCat(
+        nn.Identity(), ME.MinkowskiStackSum(ME.MinkowskiReLU(), nn.Identity())
+    )
+    assert torch.equal(ME.MinkowskiToFeature()(stack(x)), torch.cat([x.F, x.F.relu() + x.F], 1))
+    assert MF.cross_entropy(x, labels) == nn.functional.cross_entropy(x.F, labels)
+    assert torch.equal(MF.glu(x).F, nn.functional.glu(x.F))
+    adaptive = ME.MinkowskiAdaptiveLogSoftmaxWithLoss(4, 3, [1]).to(device)
+    assert_near(MF.nll_loss(adaptive(x), labels), adaptive(x, labels).loss, 1e-6)
+    tiny = x * 1e-3
+    rows = tiny.features_at(2)
+    want = (rows - rows.mean(0)) / (rows.var(0, correction=0) + 1e-6).sqrt()
+    assert_near(ME.MinkowskiStableInstanceNorm(4).to(device)(tiny).features_at(2), want, 1e-5)
+    assert list(
+        nn.Sequential(ME.MinkowskiLinear(1, 1, False), ME.MinkowskiPReLU()).state_dict()
+    ) == ["0.linear.weight", "1.module.weight"]
+
+
+def test_fields(field):
+    coarse = field.sparse(2, quantization_mode=Mode.UNWEIGHTED_SUM)
+    rows = field.inverse_mapping(coarse.coordinate_map_key)
+    assert torch.equal(coarse.C[rows, 1:], (field.C[:, 1:] // 2 * 2).int())
+    assert torch.equal((coarse.slice(field) - field).F, coarse.F[rows] - field.F)
+    same = ME.TensorField(
+        field.F,
+        coordinate_field_map_key=field.coordinate_field_map_key,
+        coordinate_manager=field._manager,
+    )
+    assert ME.cat(field, same).shape == (90, 6)
+    assert_near(ME.MinkowskiGlobalMaxPooling()(field).F[1], field.features_at(1).amax(0), 0)
+    assert torch.equal(ME.MinkowskiToSparseTensor()(field).F, field.sparse().F)
+
+    values, (sites, queries), weights = ME.MinkowskiInterpolation(True, True)(coarse, field.C)
+    assert torch.equal(values, coarse.interpolate(field).F)
+    assert_near(ME.spmm(queries, sites, weights, (90, len(coarse)), coarse.F), values, 1e-12)
+
+
+def test_dense_and_coo(device):
+    sites = torch.tensor([[0, 2, 4], [1, 6, 2]], dtype=torch.int32)
+    x = ME.SparseTensor(torch.tensor([[1.0], [2]]), sites, 2, device=device)
+
+    dense, least, stride = x.dense()
+    coo, start, _ = x.sparse(max_coords=torch.tensor([8, 4]))
+
+    assert (dense.shape, least.tolist(), stride.tolist()) == ((2, 1, 4, 3), [[2, 2]], [2, 2])
+    assert torch.equal(x.dense(torch.Size([2, 99, 4, 3]), 0)[0], ME.MinkowskiToDenseTensor()(x))
+    assert (coo.shape, start.tolist(), x.C.tolist()) == ((2, 4, 2, 1), [[1, 1]], sites.tolist())
+    assert torch.equal(coo.to_dense()[:, :3, :, 0], dense[:, 0, 1:, 1:])
+    assert ME.to_sparse(dense.movedim(1, -1), "BXXC").C.tolist() == [[0, 1, 2], [1, 3, 1]]
+    everything = ME.MinkowskiToSparseTensor(remove_zeros=False)(dense)
+    assert torch.equal(everything.C.cpu(), ME.dense_coordinates(dense.shape))
+    assert torch.equal(everything.F, ME.to_sparse_all(dense, ME.dense_coordinates(dense.shape)).F)
+    with pytest.raises(ValueError, match="least coordinates"):
+        x.dense(min_coordinate=torch.tensor([4, 0], dtype=torch.int32))
+
+
+def test_sparse_quantize_returns_the_original_types():
+    points, features, labels = (
+        np.array([[0.9], [0.1], [0.6], [0.2]])[::-1],
+        np.arange(4.0)[:, None],
+        np.array([7, 1, 7, 2]),
+    )
+    quantize = ME.utils.sparse_quantize
+
+    voxels, kept, index = quantize(points, features, return_index=True, quantization_size=0.5)
+    assert (voxels.dtype, type(kept), index.dtype) == (torch.int32, np.ndarray, torch.int64)
+    labelled = quantize(points, features, labels, return_inverse=True, quantization_size=0.5)
+    assert {type(part) for part in labelled} == {np.ndarray}
+    assert [part.tolist() for part in labelled] == [[[0], [1]], [[0], [1]], [7, -100], [0, 1, 0, 1]]
+    assert quantize(points, labels=labels, return_maps_only=True).tolist() == [0]
+    assert quantize(torch.tensor([[-0.5, 1.5]])).tolist() == [[-1, 1]]
+
+
+def test_hashes_and_initial_values():
+    rows = np.array([[1, -2], [3, 0], [1, -1]])
+    assert ME.utils.ravel_hash_vec(rows).tolist() == [0, 8, 1]
+    assert ME.utils.fnv_hash_vec(np.frombuffer(b"foobar", np.uint8)[None]).tolist() == [
+        0x340D8765A4DDA9C2
+    ]
+    assert [
+        part.tolist()
+        for part in ME.utils.unique_coordinate_map(torch.tensor([[1, 2], [0, 0], [1, 2]]))
+    ] == [[0, 1], [0, 1, 0]]
+    torch.manual_seed(0)
+    for shape, mode, fan in (((27, 40, 90), "fan_out", 27 * 90), ((400, 90), "fan_in", 90)):
+        assert ME.utils.kaiming_normal_(torch.empty(shape), mode=mode).std() == pytest.approx(
+            (2 / fan) ** 0.5, rel=0.02
+        )
+
+
+def test_collation():
+    samples = [
+        (np.full((n, 2), -0.5), torch.ones(n, 1), name)
+        for n, name in ((2, "a"), (1, "b"), (5, "c"))
+    ]
+    with pytest.warns(UserWarning, match="only 2 of 3"):
+        sites, features, labels = ME.utils.SparseCollation(7)(samples)
+    assert (sites.tolist(), len(features), labels) == (
+        [[0, -1, -1]] * 2 + [[1, -1, -1]],
+        3,
+        ["a", "b"],
+    )
+    assert ME.utils.batch_sparse_collate([samples[1][:2]], torch.float32)[0].tolist() == [
+        [0, -0.5, -0.5]
+    ]
+    with pytest.raises(ValueError, match="coords holds NaN"):
+        ME.utils.batched_coordinates([np.array([[np.nan]])])
+
+
+class Scans(torch.utils.data.Dataset):
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        points = np.random.default_rng(index).random((70_000, 3))
+        return ME.utils.sparse_quantize(points, points, points[:, 0] // 0.3, quantization_size=0.1)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forked_workers_voxelise_and_collate_after_the_parent_has(x):
+    options = {"batch_size": 2, "collate_fn": ME.utils.batch_sparse_collate}
+    here = list(torch.utils.data.DataLoader(Scans(), **options))
+
+    forked = list(
+        torch.utils.data.DataLoader(
+            Scans(), num_workers=2, multiprocessing_context="fork", timeout=60, **options
+        )
+    )
+
+    torch.testing.assert_close(forked, here, rtol=0, atol=0)
