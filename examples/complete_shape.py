@@ -2,11 +2,13 @@
 
     python examples/complete_shape.py stanford-bunny.obj
 
-Each step cuts a new ball out of the shape. The decoder doubles the resolution with a generative
-convolution, predicts which of the new voxels lie on the surface, and prunes the rest.
+Each step cuts a new ball out of the shape, so the network learns this one shape by heart. The
+decoder doubles the resolution with a generative convolution, predicts which of the new voxels lie
+on the surface, and prunes the rest.
 """
 
 import argparse
+import itertools
 
 import numpy as np
 import torch
@@ -35,7 +37,7 @@ def is_in(x: Sparse, truth: Sparse) -> torch.Tensor:
 class Completion(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        levels, top = list(zip(WIDTHS, WIDTHS[1:], strict=False)), WIDTHS[-1]
+        levels, top = list(itertools.pairwise(WIDTHS)), WIDTHS[-1]
         self.stem = with_norm(SparseConv(1, WIDTHS[0]))
         self.encoders = nn.ModuleList(
             with_norm(SparseConv(a, b, 2, stride=2), SparseConv(b, b)) for a, b in levels
@@ -117,7 +119,8 @@ def main() -> None:
     is_new = ~is_in(completed, partial)
     right = (is_new & is_in(completed, whole)).sum()
     print(
-        f"of the {len(whole) - len(partial)} voxels cut away, {right} grew back; {is_new.sum() - right} wrong ones grew"
+        f"of the {len(whole) - len(partial)} voxels cut away, {right} grew back; "
+        f"{is_new.sum() - right} wrong ones grew"
     )
 
     pictures = []

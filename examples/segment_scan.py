@@ -2,12 +2,13 @@
 
     python examples/segment_scan.py kitti_000000.bin
 
-The labels are made by rule, from each point's height above the lowest ground near it. The network
-is given no height, only which voxels are occupied. It trains on the half of the sweep behind the
-car and is scored on the half in front. This is MinkowskiEngine code, but for the import.
+The labels are made by rule, from each point's height above the road. The network is given no
+height, only which voxels are occupied. It trains on the half of the sweep behind the car and is
+scored on the half in front. This is MinkowskiEngine code, but for the import.
 """
 
 import argparse
+import itertools
 
 import numpy as np
 import torch
@@ -31,7 +32,7 @@ class MinkUNet(nn.Module):
         super().__init__()
         self.stem = with_norm(ME.MinkowskiConvolution(1, widths[0], kernel_size=3, dimension=3))
         self.encoders, self.ups, self.decoders = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
-        for fine, coarse in zip(widths, widths[1:], strict=False):
+        for fine, coarse in itertools.pairwise(widths):
             down = ME.MinkowskiConvolution(fine, coarse, kernel_size=2, stride=2, dimension=3)
             up = ME.MinkowskiConvolutionTranspose(
                 coarse, fine, kernel_size=2, stride=2, dimension=3
@@ -57,14 +58,13 @@ class MinkUNet(nn.Module):
 
 
 def label_by_height(points: torch.Tensor) -> torch.Tensor:
-    """The ground is the lowest point in the 3 x 3 squares of 2 m around each."""
-    squares = ME.TensorField(
-        -points[:, 2:],
-        ME.utils.batched_coordinates([points[:, :2] / 2], torch.float32, points.device),
-        quantization_mode=ME.SparseTensorQuantizationMode.MAX_POOL,
-    )
-    ground = -ME.MinkowskiMaxPooling(3, dimension=2)(squares.sparse()).slice(squares).F[:, 0]
-    return torch.bucketize(points[:, 2] - ground, points.new_tensor(CLASS_HEIGHTS))
+    """The road is a plane, fitted again and again to the points nearest the last one."""
+    plan, z = nn.functional.pad(points[:, :2], (0, 1), value=1), points[:, 2]
+    heights = z - z.quantile(0.25)
+    for _ in range(10):
+        is_road = heights.abs() < 0.15
+        heights = z - plan @ torch.linalg.lstsq(plan[is_road], z[is_road, None]).solution[:, 0]
+    return torch.bucketize(heights, points.new_tensor(CLASS_HEIGHTS))
 
 
 def classify(model: MinkUNet, points: torch.Tensor, voxel_size: float) -> torch.Tensor:
@@ -95,10 +95,7 @@ def main() -> None:
     sweep = torch.from_numpy(np.fromfile(options.scan, "<f4").reshape(-1, 4)[:, :3]).to(
         options.device
     )
-    # Reflections put a few points far below the road.
-    points = sweep[
-        (sweep[:, :2].abs().amax(1) < REACH) & (sweep[:, 2] > sweep[:, 2].quantile(0.005))
-    ]
+    points = sweep[sweep[:, :2].abs().amax(1) < REACH]
     labels, is_behind = label_by_height(points), points[:, 0] < 0
 
     model = MinkUNet([options.width * factor for factor in (1, 2, 3, 4, 4)]).to(options.device)

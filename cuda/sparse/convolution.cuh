@@ -33,6 +33,8 @@ void with_product_type(DType dtype, bool allows_tf32, Visit&& visit) {
 template <class Product>
 using Stored = std::conditional_t<std::is_same_v<Product, gpu::Tf32>, float, Product>;
 
+// Kernels that Turing cannot run are left empty there, and what they alone use would be reported.
+#pragma nv_diag_suppress 177
 template <class Product>
 inline constexpr bool is_compiled_here =
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800

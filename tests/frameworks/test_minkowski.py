@@ -373,6 +373,32 @@ def test_fields(field):
     assert_near(ME.spmm(queries, sites, weights, (90, len(coarse)), coarse.F), values, 1e-12)
 
 
+def test_the_layers_take_an_empty_tensor(device, x):
+    with pytest.warns(UserWarning, match="keeps no rows"):
+        empty = ME.MinkowskiPruning()(x, torch.zeros(200, dtype=torch.uint8, device=device))
+    shortcut = ME.MinkowskiConvolution(4, 8, 1, bias=True, dimension=3)
+    block = ME.modules.senet_block.SEBottleneck(4, 2, downsample=shortcut, reduction=2, D=3).to(
+        device
+    )
+    points = ME.TensorField(x.F, x.C + 0.25, coordinate_manager=x.coordinate_manager)
+
+    y = block(empty)
+    results = [
+        y.F,
+        y.slice(points).F,
+        y.interpolate(points).F,
+        y.dense((1, 8, 2, 2, 2))[0],
+        *y.decomposed_features,
+    ]
+    sum(result.sum() for result in results).backward()
+
+    assert [len(result) for result in results] == [0, 200, 200, 1, 0, 0, 0]
+    assert not any(result.any() for result in results)
+    assert not any(parameter.grad.any() for parameter in block.parameters())
+    assert all(buffer.isfinite().all() for buffer in block.buffers())
+
+
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 def test_dense_and_coo(device):
     sites = torch.tensor([[0, 2, 4], [1, 6, 2]], dtype=torch.int32)
     x = ME.SparseTensor(torch.tensor([[1.0], [2]]), sites, 2, device=device)

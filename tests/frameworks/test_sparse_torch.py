@@ -91,6 +91,7 @@ def test_autograd_notices_what_it_cannot_do(rng):
         y.sum().backward()
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo")
 def test_checkpointing_inference_mode_and_compile_agree_with_eager(device, rng):
     x, model = (
         tensor_on(rng, cloud(rng, 300), 3, device, torch.float32),

@@ -85,7 +85,7 @@ def test_tf32_is_close_and_only_on_request(device, rng, inputs, outputs):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
 def test_more_rows_than_one_sorting_window(device, rng, dtype):
-    side = 72
+    side = 140
     is_site = torch.tensor(rng.random((1, 1, side, side, side)) < 0.4)
     dense = (torch.tensor(rng.integers(1, 4, (1, 8, side, side, side))) * is_site).float()
     weight = torch.tensor(rng.integers(-2, 3, (27, 8, 8))).float()
@@ -95,7 +95,7 @@ def test_more_rows_than_one_sorting_window(device, rng, dtype):
 
     kernel = weight.view(3, 3, 3, 8, 8).permute(4, 3, 2, 1, 0)
     want = torch.nn.functional.conv3d(dense, kernel, padding=1) * is_site
-    assert len(x) > 1 << 17
+    assert len(x) > 1 << 20
     assert torch.equal(sparse.to_dense(y).float().cpu(), want)
 
 
@@ -239,6 +239,30 @@ def test_non_contiguous_arrays(device, rng, layout):
 
     plain = sparse.SparseTensor(features.clone(memory_format=torch.contiguous_format), sites)
     assert torch.equal(y.features, sparse.conv(plain, weight.contiguous()).features)
+
+
+@pytest.mark.huge
+@pytest.mark.parametrize("outputs", [8, 256])
+def test_features_past_2_to_the_31(cuda, outputs):
+    n = (1 << 23) + 999
+    sites = torch.nn.functional.pad(
+        torch.arange(n, dtype=torch.int32, device=cuda)[:, None], (1, 0)
+    )
+    features = torch.zeros(n, 256, dtype=torch.float16, device=cuda)
+    features[-50:] = torch.randint(-2, 3, (50, 256))
+    weight = torch.randint(-1, 2, (3, 256, outputs)).to(features)
+
+    def run(features, sites):
+        leaves = features.requires_grad_(), weight.clone().requires_grad_()
+        x = sparse.SparseTensor(leaves[0], sites)
+        y = sparse.conv(sparse.prune(x, sites[:, 1] > 0), leaves[1]).features
+        by_features, by_weight = torch.autograd.grad(y, leaves, y.detach().sign())
+        return y[-60:], by_features[-60:], by_weight
+
+    tail = features[-100:].clone()
+    for got, want in zip(run(features, sites), run(tail, sites[-100:]), strict=True):
+        assert want.any()
+        assert torch.equal(got, want)
 
 
 def test_a_nan_reaches_only_its_neighbours(device, rng):

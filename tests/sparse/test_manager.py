@@ -48,6 +48,13 @@ def test_striding_floors_exactly_and_keeps_order(device, rng, stride):
     assert x.manager.stride(x.key, 1) is x.key
 
 
+def test_generated_sites_come_input_by_input(device, rng):
+    sites = cloud(rng, 3000)
+    y = sparse.pool_transpose(tensor_on(rng, sites, 1, device), 3, stride=1, expand=True)
+    reached = (sites[:, None] + np.insert(sparse.kernel_offsets(3), 0, 0, axis=1)).reshape(-1, 4)
+    np.testing.assert_array_equal(sites_of(y), reached[first_occurrences(reached)])
+
+
 def test_neighbours_do_not_wrap_round(device):
     sites = torch.tensor([[0, HIGH], [0, LOW], [0, HIGH - 1]], dtype=torch.int32, device=device)
     x = sparse.SparseTensor(torch.tensor([[1.0], [10.0], [100.0]], device=device), sites)
