@@ -38,6 +38,7 @@ def test_import_loads_no_framework_and_no_codec():
     [
         ("torch", "import pixvox.torch", "torch"),
         ("torch", "import pixvox.compat.tinycudann", "torch"),
+        ("torch", "import pixvox.compat.minkowski", "torch"),
         ("jax", "import pixvox.jax", "jax"),
         ("trimesh", "from pixvox._cli import main; main(['fit', 'a.obj'])", "mesh"),
     ],
@@ -72,6 +73,8 @@ def test_errors_are_also_built_in_ones(error, builtin):
         "docs/training.md",
         "docs/checkpoints.md",
         "docs/frameworks.md",
+        "docs/sparse.md",
+        "docs/minkowski.md",
     ],
 )
 def test_the_manuals_examples_run(page, tmp_path):

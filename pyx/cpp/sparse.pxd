@@ -21,7 +21,6 @@ cdef extern from "pixvox/sparse/row_map.h" namespace "pixvox::sparse" nogil:
         int64_t n_out()
         int lines()
         RowMap reversed()
-        cbool is_table()
         Array weights()
         Array entries(Scratch) except +translate
         Array list_starts(Scratch) except +translate

@@ -119,9 +119,11 @@ cdef tuple describe_norm(sparse.Norm& norm, Frame frame, RowMap groups, weight, 
     return groups.native.n_in(), 2, channels_of(frame)
 
 
-cdef cpp.Array running_statistic(Frame frame, source, str name, bint is_updated) except *:
+cdef cpp.Array running_statistic(
+    Frame frame, source, str name, bint is_updated, const cpp.Array& other
+) except *:
     if is_updated:
-        require_output(source, import_array(source, name), name, (wrap_array(frame.first),))
+        require_output(source, import_array(source, name), name, (wrap_array(other),))
     return frame.read(source, name, (channels_of(frame),), arithmetic_dtype(frame))
 
 
@@ -136,8 +138,12 @@ def normalize(
     norm.epsilon, norm.momentum = epsilon, momentum
     norm.layer.bias = frame.read(bias, "bias", (channels_of(frame),), arithmetic_dtype(frame))
     if running is not None:
-        norm.running_mean = running_statistic(frame, running[0], "running_mean", is_training)
-        norm.running_variance = running_statistic(frame, running[1], "running_var", is_training)
+        norm.running_mean = running_statistic(
+            frame, running[0], "running_mean", is_training, frame.first
+        )
+        norm.running_variance = running_statistic(
+            frame, running[1], "running_var", is_training, norm.running_mean
+        )
     cdef cpp.Array out = frame.make_like(frame.first)
     norm.statistics = frame.make(shape, arithmetic_dtype(frame))
     with nogil:

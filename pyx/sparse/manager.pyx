@@ -4,6 +4,7 @@
 cimport cython
 
 import itertools
+import numbers
 import operator
 import weakref
 
@@ -12,6 +13,12 @@ import numpy
 cdef enum:
     MAX_DIMENSION = 7
     INT32_LIMIT = 0x7fffffff
+
+
+def checked_dimension(dimension):
+    if not isinstance(dimension, numbers.Integral) or not 1 <= dimension <= MAX_DIMENSION:
+        raise ArgumentError(f"dimension is {dimension!r}; expected 1 to {<int>MAX_DIMENSION}")
+    return int(dimension)
 
 
 def per_axis(value, str name, int dimension, int least=1):
@@ -100,9 +107,8 @@ cdef class CoordinateManager:
     cdef object __weakref__
 
     def __cinit__(self, dimension):
-        if not 1 <= operator.index(dimension) <= MAX_DIMENSION:
-            raise ArgumentError(f"dimension is {dimension!r}; expected 1 to {<int>MAX_DIMENSION}")
-        self.dimension, self.token, self.serials = dimension, object(), itertools.count(1)
+        self.dimension = checked_dimension(dimension)
+        self.token, self.serials = object(), itertools.count(1)
         self.maps, self.defaults, self.batch_indices = weakref.WeakValueDictionary(), [], set()
         self.uncounted = []
 

@@ -354,6 +354,32 @@ def test_per_row_layers(device, x):
     ) == ["0.linear.weight", "1.module.weight"]
 
 
+@pytest.mark.parametrize(
+    ("mistake", "error", "message"),
+    [
+        (lambda: ME.MinkowskiConvolution(2, 2, 3), ValueError, "dimension is None"),
+        (lambda: ME.MinkowskiConvolution(2, 2, dimension=1), ValueError, r"kernel_size is \[-1\]"),
+        (
+            lambda: ME.MinkowskiConvolution(0, 2, 3, dimension=1),
+            ValueError,
+            r"channels are \(0, 2\)",
+        ),
+        (lambda: ME.CoordinateManager(), ValueError, "dimension is 0"),
+        (lambda: ME.MinkowskiReLU()(torch.ones(1, 1)), TypeError, "expected a SparseTensor"),
+        (lambda: ME.MinkowskiBatchNorm(1)(torch.ones(1, 1)), TypeError, "expected a SparseTensor"),
+        (
+            lambda: ME.MinkowskiMaxPooling(2, dimension=1)(None),
+            TypeError,
+            "expected a SparseTensor",
+        ),
+        (lambda: ME.SparseTensor(torch.ones(1, 1)), ValueError, "either coordinates, or a key"),
+    ],
+)
+def test_mistakes_are_named(mistake, error, message):
+    with pytest.raises(error, match=message):
+        mistake()
+
+
 def test_fields(field):
     coarse = field.sparse(2, quantization_mode=Mode.UNWEIGHTED_SUM)
     rows = field.inverse_mapping(coarse.coordinate_map_key)

@@ -78,7 +78,7 @@ def test_any_dimension_and_size(device, rng, dtype, dimension, size, stride):
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(3, 32), (64, 64), (96, 96), (128, 120)])
-def test_tf32_is_close_and_only_on_request(device, rng, inputs, outputs):
+def test_tf32_keeps_11_bits(device, rng, inputs, outputs):
     sites = cloud(rng, 500)
     check_conv(rng, device, torch.float32, sites, inputs, outputs, tolerance=5e-4, tf32=True)
 

@@ -112,6 +112,26 @@ def test_multiples_of_65536_are_as_fast_as_any(device, rng):
     assert spread[0] < 5 * plain[0]
 
 
+def test_the_manager_prunes_and_unites_without_features(device):
+    manager = sparse.CoordinateManager(1)
+    key = manager.insert(pv.asarray(np.int32([[0, 5], [0, 1], [1, 5]]), device), name="all")[0]
+
+    pruned, rows = manager.prune(key, pv.asarray(np.array([False, True, True]), device))
+    united = manager.union([pruned, sparse.CoordinateKey([1], "all")])
+
+    assert (rows.numpy().tolist(), manager.size(pruned), manager.device) == ([1, 2], 2, device)
+    assert manager.coordinates(united).numpy().tolist() == [[0, 1], [1, 5], [0, 5]]
+
+
+def test_too_many_sites_or_entries_are_refused_before_any_work(device):
+    sites = torch.nn.functional.pad(torch.arange(600_000, device=device)[:, None], (1, 0))
+    x = sparse.SparseTensor(torch.ones(len(sites), 1, device=device), sites)
+    with pytest.raises(pv.ArgumentError, match="kernel volume of 4096 is too many"):
+        sparse.pool(x, "sum", 4096, stride=1)
+    with pytest.raises(pv.ArgumentError, match="2457600000 sites; expected at most 1073741824"):
+        sparse.pool_transpose(x, 4096, stride=1, expand=True)
+
+
 def test_keys_are_values():
     key = sparse.CoordinateKey([2, 2], "a")
     assert key == sparse.CoordinateKey((2, 2), "a") == pickle.loads(pickle.dumps(key))

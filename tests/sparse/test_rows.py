@@ -243,6 +243,14 @@ def test_batch_norm(device, rng, training, dtype, n, channels):
     assert_near(torch.stack(running), torch.stack(expected), TOLERANCES[wide])
 
 
+def test_running_statistics_must_be_two_writable_arrays(device, rng):
+    x, both = tensor_on(rng, cloud(rng, 5), 2, device), torch.ones(2, device=device).double()
+    with pytest.raises(pv.ArgumentError, match="running_var overlaps"):
+        sparse.batch_norm(x, running_mean=both, running_var=both)
+    with pytest.raises(pv.ArgumentError, match="expected both running_mean and running_var"):
+        sparse.batch_norm(x, training=False)
+
+
 def test_instance_norm_survives_a_mean_that_dwarfs_the_spread(device, rng):
     sites = cloud(rng, 20_000, batches=(0, 3))
     x = tensor_on(rng, sites, 4, device, torch.float32)

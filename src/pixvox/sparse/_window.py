@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pixvox._core import Offsets, per_axis
+from pixvox._core import Offsets, checked_dimension, per_axis
 from pixvox.errors import ArgumentError, ArgumentTypeError
 
 MAX_KERNEL_VOLUME = 4096
@@ -72,7 +72,7 @@ def _given_steps(region: ArrayLike, dimension: int) -> tuple[Axes, ...]:
 def make_window(
     dimension: int, size: PerAxis, stride: PerAxis, dilation: PerAxis, region: Region
 ) -> Window:
-    strides = per_axis(stride, "stride", dimension)
+    strides = per_axis(stride, "stride", checked_dimension(dimension))
     dilations = per_axis(dilation, "dilation", dimension)
     if not isinstance(region, str):
         return Window(None, strides, dilations, _given_steps(region, dimension))

@@ -16,6 +16,16 @@ from pixvox.torch._sparse_autograd import convolve_module, multiply_rows
 Sparse = sparse.SparseTensor[Tensor]
 
 
+def require_channels(*channels: int) -> None:
+    if min(channels) < 1:
+        raise ArgumentError(f"the channels are {channels}; expected at least 1")
+
+
+def fill_uniformly(layer: nn.Module, fan: int) -> None:
+    for parameter in layer.parameters():
+        nn.init.uniform_(parameter, -(fan**-0.5), fan**-0.5)
+
+
 class _Convolution(nn.Module):
     bias: nn.Parameter | None
 
@@ -28,17 +38,14 @@ class _Convolution(nn.Module):
     ) -> None:
         super().__init__()
         require_activation(activation)
-        if min(channels) < 1:
-            raise ArgumentError(f"the channels are {channels}; expected at least 1")
+        require_channels(*channels)
         self._geometry, self.activation = geometry, activation
         self.weight = nn.Parameter(torch.empty(geometry.window.volume, *channels))
         self.register_parameter("bias", nn.Parameter(torch.empty(channels[-1])) if bias else None)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        fan_in = self.weight.numel() // self.weight.shape[-1]
-        for parameter in self.parameters():
-            nn.init.uniform_(parameter, -(fan_in**-0.5), fan_in**-0.5)
+        fill_uniformly(self, self.weight.numel() // self.weight.shape[-1])
 
     def forward(self, x: Sparse, onto: Onto = None) -> Sparse:
         return convolve_module(x, self.weight, self.bias, self._geometry, onto, self.activation)

@@ -11,11 +11,7 @@ from pixvox.compat.minkowski._kernel import KernelGenerator, layer_generator
 from pixvox.compat.minkowski._tensor import SparseTensor, target_of
 from pixvox.sparse._convolution import Geometry
 from pixvox.torch._sparse_autograd import convolve_module, multiply_rows
-
-
-def _fill_uniformly(layer: nn.Module, fan: int) -> None:
-    for parameter in layer.parameters():
-        nn.init.uniform_(parameter, -(fan**-0.5), fan**-0.5)
+from pixvox.torch._sparse_modules import fill_uniformly, require_channels
 
 
 def convolve(
@@ -63,6 +59,7 @@ class MinkowskiConvolutionBase(WindowedLayer):
             generator.dimension,
         )
         self.kernel_generator, self.convolution_mode = generator, convolution_mode
+        require_channels(in_channels, out_channels)
         self.use_mm = generator._window.is_pointwise
         offsets = () if self.use_mm else (generator.kernel_volume,)
         self.kernel = nn.Parameter(torch.empty(*offsets, in_channels, out_channels))
@@ -73,7 +70,7 @@ class MinkowskiConvolutionBase(WindowedLayer):
 
     def reset_parameters(self, is_transpose: bool = False) -> None:
         channels = self.out_channels if is_transpose else self.in_channels
-        _fill_uniformly(self, channels * self.kernel_generator.kernel_volume)
+        fill_uniformly(self, channels * self.kernel_generator.kernel_volume)
 
     def forward(self, input: SparseTensor, coordinates: Any = None) -> SparseTensor:
         return convolve(
@@ -138,6 +135,7 @@ class MinkowskiChannelwiseConvolution(WindowedLayer):
         generator = layer_generator(
             kernel_generator, kernel_size, stride, dilation, False, dimension
         )
+        require_channels(in_channels)
         self.in_channels = self.out_channels = in_channels
         self.kernel_generator, self.dimension = generator, generator.dimension
         self.kernel = nn.Parameter(torch.empty(generator.kernel_volume, in_channels))
@@ -145,7 +143,7 @@ class MinkowskiChannelwiseConvolution(WindowedLayer):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        _fill_uniformly(self, self.kernel.numel())
+        fill_uniformly(self, self.kernel.numel())
 
     def forward(self, input: SparseTensor, coordinates: Any = None) -> SparseTensor:
         onto = target_of(input, coordinates)

@@ -6,8 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional
 
-from pixvox.compat.minkowski._normalization import RowsT
-from pixvox.compat.minkowski._rows import Rows
+from pixvox.compat.minkowski._rows import Rows, RowsT, map_rows
 
 
 def _wrap_tensor(input: RowsT, F: Tensor) -> RowsT:
@@ -16,7 +15,7 @@ def _wrap_tensor(input: RowsT, F: Tensor) -> RowsT:
 
 def _on_rows(function: Callable[..., Tensor]) -> Callable[..., Any]:
     def on_rows(input: Rows, *args: Any, **kwargs: Any) -> Any:
-        return input._with(function(input.F, *args, **kwargs))
+        return map_rows(input, function, *args, **kwargs)
 
     on_rows.__name__ = on_rows.__qualname__ = function.__name__
     return on_rows

@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 
-from pixvox._core import per_axis
+from pixvox._core import checked_dimension, per_axis
 from pixvox.compat.minkowski._enums import RegionType
-from pixvox.errors import ArgumentError
 from pixvox.sparse._window import Window, make_window
 
 
@@ -34,8 +33,7 @@ class KernelGenerator:
         axis_types: Any = None,
         dimension: int | None = -1,
     ) -> None:
-        if dimension is None or not 1 <= dimension <= 7:
-            raise ArgumentError(f"dimension is {dimension!r}; expected 1 to 7")
+        dimension = checked_dimension(dimension)
         self.kernel_size = list(per_axis(kernel_size, "kernel_size", dimension, -1))
         self.kernel_stride = list(per_axis(stride, "stride", dimension))
         self.kernel_dilation = list(per_axis(dilation, "dilation", dimension))

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from pixvox.compat.minkowski._common import MinkowskiModuleBase
-from pixvox.compat.minkowski._rows import Rows
+from pixvox.compat.minkowski._rows import Rows, map_rows
 
 
 class MinkowskiNonlinearityBase(MinkowskiModuleBase):
@@ -18,7 +18,7 @@ class MinkowskiNonlinearityBase(MinkowskiModuleBase):
         self.module = type(self).MODULE(*args, **kwargs)
 
     def forward(self, input: Rows) -> Any:
-        return input._with(self.module(input.features))
+        return map_rows(input, self.module)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.module.extra_repr()})"
@@ -32,7 +32,7 @@ class MinkowskiAdaptiveLogSoftmaxWithLoss(MinkowskiNonlinearityBase):
 
     def forward(self, input: Rows, target: torch.Tensor | None = None) -> Any:
         return (
-            input._with(self.module.log_prob(input.F))
+            map_rows(input, self.module.log_prob)
             if target is None
             else self.module(input.F, target)
         )
@@ -47,7 +47,7 @@ class MinkowskiSinusoidal(MinkowskiModuleBase):
         self.coef = nn.Parameter(torch.rand(1, out_channel))
 
     def forward(self, input: Rows) -> Any:
-        return input._with(torch.sin(input.F @ self.kernel + self.bias) * self.coef)
+        return map_rows(input, lambda F: torch.sin(F @ self.kernel + self.bias) * self.coef)
 
 
 class MinkowskiELU(MinkowskiNonlinearityBase):

@@ -1,17 +1,15 @@
 """Batch norm and instance norm."""
 
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
 
 from pixvox import sparse
 from pixvox.compat.minkowski._common import MinkowskiModuleBase
-from pixvox.compat.minkowski._rows import Rows
+from pixvox.compat.minkowski._rows import RowsT, map_rows
 from pixvox.compat.minkowski._tensor import SparseTensor, require_sparse
 from pixvox.torch._sparse_modules import norm_parameter
-
-RowsT = TypeVar("RowsT", bound=Rows)
 
 
 class MinkowskiBatchNorm(nn.Module):
@@ -29,7 +27,7 @@ class MinkowskiBatchNorm(nn.Module):
         self.bn = nn.BatchNorm1d(num_features, eps, momentum, affine, track_running_stats)
 
     def forward(self, input: RowsT) -> RowsT:
-        return input._with(self.bn(input.features))
+        return map_rows(input, self.bn)
 
 
 class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):

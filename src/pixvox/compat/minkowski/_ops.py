@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from pixvox.compat.minkowski._common import MinkowskiModuleBase
 from pixvox.compat.minkowski._manager import manager_for
-from pixvox.compat.minkowski._rows import Rows, tensor_argument
+from pixvox.compat.minkowski._rows import Rows, map_rows, tensor_argument
 from pixvox.compat.minkowski._tensor import SparseTensor, TensorField
 from pixvox.errors import ArgumentError
 from pixvox.sparse._dense import dense_rows
@@ -110,7 +110,7 @@ class MinkowskiLinear(MinkowskiModuleBase):
         self.linear = nn.Linear(in_features, out_features, bias)
 
     def forward(self, input: Rows) -> Any:
-        return input._with(self.linear(input.features))
+        return map_rows(input, self.linear)
 
 
 class MinkowskiToFeature(MinkowskiModuleBase):

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -202,3 +202,14 @@ class Rows:
 
     def __imul__(self, other: Any) -> Self:
         return self._in_place(operator.imul, other)
+
+
+RowsT = TypeVar("RowsT", bound=Rows)
+
+
+def map_rows(input: RowsT, function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> RowsT:
+    if not isinstance(input, Rows):
+        raise ArgumentTypeError(
+            f"input is of type {type(input).__name__}; expected a SparseTensor or a TensorField"
+        )
+    return input._with(function(input.features, *args, **kwargs))
