@@ -125,7 +125,7 @@ class UNetStep:
     def track_step(self, network: str, library: str) -> float:
         import torch
 
-        from .unet import training_step
+        from .torch_models.unet import training_step
 
         sites, step = cloud(CLOUDS[0]), training_step(network, library)
         coordinates, extent = torch.tensor(sites, device="cuda"), (sites.max(axis=0) + 1).tolist()

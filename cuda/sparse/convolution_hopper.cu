@@ -1,5 +1,5 @@
-// Implicit GEMM on Hopper. A block owns a run of sorted rows and takes the offsets
-// that any of them has; a warpgroup owns 64 of the rows and skips the offsets that those lack.
+// Implicit GEMM on Hopper. A block owns a run of sorted rows and takes the offsets that any of them
+// has; a warpgroup owns 64 of the rows and skips the offsets that those lack.
 // Floor: the larger of the padded products, and the gathered rows and weights read from L2.
 #include "hopper.cuh"
 
@@ -23,7 +23,7 @@ struct Policy {
   using Ring = hopper::Ring<groups, Fillers, Stages, feature_bytes + weight_bytes>;
 };
 
-// Blocks of 64 or 256 rows were 3 to 25% slower at every width.
+// Blocks of 256 rows were 3 to 27% slower than these of 128, and so, at width 64, were ones of 64.
 template <class Visit>
 void with_policy(const Convolve& op, Visit&& visit) {
   if (op.dtype == DType::f32) {
@@ -181,7 +181,7 @@ __global__ void __launch_bounds__(P::Ring::threads, P::blocks_per_sm)
   const int32_t* order = op.tiles.order + first_row + warp * tile_size + lane() / 4;
   const int32_t upper_row = __ldg(order), lower_row = __ldg(order + 8);
   // The shuffles tell the compiler that a warp never parts ways around its products.
-  offsets = __shfl_sync(whole_warp, offsets, 0),
+  offsets = __shfl_sync(whole_warp, offsets, 0);
   own_offsets = __shfl_sync(whole_warp, own_offsets, 0);
   FloatTile sums[P::width / tile_size] = {};
   [[maybe_unused]] FloatTile product[P::width / tile_size] = {};

@@ -184,12 +184,9 @@ SiteList SiteList::snapped(const Words& strides, Scratch scratch) const {
   // A power of two divides the least int32, so no cell can start below it.
   const bool is_safe =
       std::ranges::all_of(strides, [](uint32_t stride) { return std::popcount(stride) <= 1; });
-  int32_t* fault =
-      is_safe
-          ? nullptr
-          : made.watch_for(
-                "a coordinate's cell starts below -2**31 at this stride; expected it within int32",
-                scratch);
+  constexpr auto overflow =
+      "a coordinate's cell starts below -2**31 at this stride; expected it within int32";
+  int32_t* fault = is_safe ? nullptr : made.watch_for(overflow, scratch);
   scratch.launch(SnapSites{rows(scratch), site_of(strides), made.data(scratch), fault});
   return made;
 }
@@ -235,9 +232,8 @@ SiteIndex SiteList::index(Scratch scratch) const {
   const Array array = scratch.allocate({slots + slots / 2}, DType::i32, purpose);
   const SiteIndex index = view_of(array);
   scratch.launch(ZeroBytes{index.slots, array.bytes()});
-
-  scratch.launch(
-      InsertSites{index, state_->status ? scratch.use<int32_t>(state_->status) + 1 : nullptr});
+  int32_t* has_duplicates = state_->status ? scratch.use<int32_t>(state_->status) + 1 : nullptr;
+  scratch.launch(InsertSites{index, has_duplicates});
   state_->index = array;
   return index;
 }

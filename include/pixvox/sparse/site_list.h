@@ -66,7 +66,7 @@ class SiteList {
   std::shared_ptr<State> state_;
 };
 
-// Neither map exists if `distinct` found nothing to merge.
+// Neither map exists if `distinct` asked first, and found nothing to merge.
 struct Subset {
   SiteList sites;
   RowMap kept;    // gives each new row an old one

@@ -1,4 +1,7 @@
-"""MinkUNet, written once over the layers of whichever library runs it."""
+"""MinkUNet, written once over the layers of whichever library runs it.
+
+This folder is no package, so asv does not import it, or PyTorch, while it looks for benchmarks.
+"""
 
 import torch
 from torch import nn
