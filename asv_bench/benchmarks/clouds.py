@@ -7,7 +7,6 @@ in which its points first reach each voxel, as from a hash-based voxeliser: not 
 The scans are read from PIXVOX_TEST_DATA. Without them there is one synthetic cloud.
 """
 
-import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -72,7 +71,6 @@ _BUILDERS: dict[str, Callable[[], Coordinates]] = (
 CLOUDS = list(_BUILDERS)
 
 
-@functools.cache
 def cloud(name: str) -> Coordinates:
     return _BUILDERS[name]()
 

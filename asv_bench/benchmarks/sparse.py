@@ -12,13 +12,15 @@ from pixvox import _core
 from pixvox.sparse._maps import kernel_links
 from pixvox.sparse._window import make_window
 
-from .clouds import CLOUDS, cloud, terrain
+from .clouds import CLOUDS, Coordinates, cloud, terrain
 from .timing import Work, median_seconds
+
+Clouds = dict[str, Coordinates]
 
 
 def _require(*modules: str) -> None:
     if not pv.device_count() or not all(map(importlib.util.find_spec, modules)):
-        raise NotImplementedError(f"it needs a GPU and {modules}")
+        raise NotImplementedError(f"it needs {', '.join(['a GPU', *modules])}")
 
 
 def _random(*shape: int, scale: float = 1) -> pv.Array:
@@ -60,51 +62,57 @@ def convolve_both_ways(x: pv.sparse.SparseTensor[pv.Array], weight: pv.Array) ->
     backward(x.features)
 
 
-class Convolution:
-    params: ClassVar = [CLOUDS, [32, 64, 128, 256]]
-    param_names: ClassVar = ["cloud", "channels"]
+class _OnClouds:
+    """asv builds the clouds once, and passes them to each method."""
+
     unit = "seconds"
 
-    def setup(self, name: str, channels: int) -> None:
+    def setup_cache(self) -> Clouds:
+        return {name: cloud(name) for name in CLOUDS}
+
+
+class Convolution(_OnClouds):
+    params: ClassVar = [CLOUDS, [32, 64, 128, 256]]
+    param_names: ClassVar = ["cloud", "channels"]
+
+    def setup(self, clouds: Clouds, name: str, channels: int) -> None:
         _require()
-        sites = cloud(name)
+        sites = clouds[name]
         self.x = pv.sparse.SparseTensor(_random(len(sites), channels), pv.asarray(sites, "cuda"))
         self.weight = _random(27, channels, channels, scale=0.05)
 
-    def track_forward(self, name: str, channels: int) -> float:
+    def track_forward(self, clouds: Clouds, name: str, channels: int) -> float:
         return replayed_seconds(lambda: pv.sparse.conv(self.x, self.weight))
 
-    def track_forward_and_backward(self, name: str, channels: int) -> float:
+    def track_forward_and_backward(self, clouds: Clouds, name: str, channels: int) -> float:
         return replayed_seconds(lambda: convolve_both_ways(self.x, self.weight))
 
 
-class KernelMap:
+class KernelMap(_OnClouds):
     params: ClassVar = [CLOUDS, ["inference", "training"]]
     param_names: ClassVar = ["cloud", "use"]
-    unit = "seconds"
 
-    def setup(self, name: str, use: str) -> None:
+    def setup(self, clouds: Clouds, name: str, use: str) -> None:
         _require()
 
-    def track_build(self, name: str, use: str) -> float:
-        coordinates = pv.asarray(cloud(name), "cuda")
+    def track_build(self, clouds: Clouds, name: str, use: str) -> float:
+        coordinates = pv.asarray(clouds[name], "cuda")
         return waited_seconds(lambda: build_kernel_map(coordinates, use == "training"))
 
 
-class Pruning:
+class Pruning(_OnClouds):
     """Half the rows, of 64 channels, with their coordinates."""
 
     params: ClassVar = [CLOUDS, ["pixvox", "PyTorch"]]
     param_names: ClassVar = ["cloud", "library"]
-    unit = "seconds"
 
-    def setup(self, name: str, library: str) -> None:
+    def setup(self, clouds: Clouds, name: str, library: str) -> None:
         _require("torch")
 
-    def track_prune(self, name: str, library: str) -> float:
+    def track_prune(self, clouds: Clouds, name: str, library: str) -> float:
         import torch
 
-        coordinates = torch.tensor(cloud(name), device="cuda")
+        coordinates = torch.tensor(clouds[name], device="cuda")
         features = torch.randn(len(coordinates), 64, device="cuda", dtype=torch.float16)
         x, mask = pv.sparse.SparseTensor(features, coordinates), features[:, 0] > 0
         if library == "pixvox":

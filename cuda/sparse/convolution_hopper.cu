@@ -20,7 +20,7 @@ struct Policy {
                        weight_pieces = Parts * step_channels / 8;
   static constexpr int feature_bytes = rows * panel_row_bytes,
                        weight_bytes = Width * weight_pieces * 16;
-  using Ring = hopper::Ring<groups, Fillers, Stages, feature_bytes + weight_bytes>;
+  using Ring = hopper::Ring<groups, Fillers, Stages, feature_bytes + weight_bytes, (Parts > 1)>;
 };
 
 // Blocks of 256 rows were 3 to 27% slower than these of 128, and so, at width 64, were ones of 64.
@@ -158,7 +158,7 @@ __device__ void fill(const Convolve& op, const Layout& layout, typename P::Ring 
       });
     }
   }
-  asm volatile("cp.async.wait_all;" ::: "memory");
+  wait_for_copies();
 }
 
 template <class P>

@@ -22,6 +22,8 @@ __device__ inline uint64_t describe_panel(uint32_t address, uint32_t next_panel 
   return (address % (1 << 18) / 16 | next_panel / 16 << 16) | next_8_rows | swizzled;
 }
 
+__device__ inline void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
 struct Barrier {
   uint32_t address;
 
@@ -57,7 +59,9 @@ struct Barrier {
 };
 
 // A ring of stages. `Fillers` warps take turns to fill one, and `Groups` warpgroups read them all.
-template <int Groups, int Fillers, int Stages, int StageBytes>
+// If their threads read it, and not only the tensor cores, every thread hands a stage on for
+// itself, and only once its own accesses have ended: the order that compute-sanitizer can verify.
+template <int Groups, int Fillers, int Stages, int StageBytes, bool IsReadByThreads = false>
 struct Ring {
   static constexpr int fillers = Fillers, threads = Groups * group_threads + Fillers * warp_size;
   static constexpr int bytes = Stages * (StageBytes + 16);
@@ -73,7 +77,7 @@ struct Ring {
     const Ring ring{static_cast<uint32_t>(__cvta_generic_to_shared(memory))};
     if (threadIdx.x < Stages) {
       ring.filled(threadIdx.x).set_up(warp_size + bulk_copies);
-      ring.emptied(threadIdx.x).set_up(Groups * group_threads / warp_size);
+      ring.emptied(threadIdx.x).set_up(Groups * group_threads / (IsReadByThreads ? 1 : warp_size));
       warpgroup::publish_stores();
     }
     __syncthreads();
@@ -93,7 +97,12 @@ struct Ring {
   __device__ void fill(Copy copy) {
     emptied(slot).wait(parity ^ 1);
     copy(stage(slot), filled(slot));
-    filled(slot).arrive_after_copies();
+    if constexpr (IsReadByThreads) {
+      wait_for_copies();
+      filled(slot).arrive();
+    } else {
+      filled(slot).arrive_after_copies();
+    }
     advance(Fillers);
   }
 
@@ -110,7 +119,7 @@ struct Ring {
       for (FloatTile& tile : sums) warpgroup::collect(tile);
     }
     __syncwarp();
-    if (lane() == 0) emptied(slot).arrive();
+    if (IsReadByThreads || lane() == 0) emptied(slot).arrive();
     advance(1);
   }
 };

@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(P::Ring::threads, P::blocks_per_sm)
         }
       });
     }
-    asm volatile("cp.async.wait_all;" ::: "memory");
+    wait_for_copies();
     return;
   }
 
