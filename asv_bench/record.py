@@ -54,6 +54,8 @@ def file_results(made: Path) -> None:
             content["env_name"] = ENVIRONMENT
             content["python"] = content["params"]["python"] = "{}.{}".format(*sys.version_info)
             target = target.with_name(f"{content['commit_hash'][:8]}-{ENVIRONMENT}.json")
+            if target.exists():
+                content["results"] = json.loads(target.read_text())["results"] | content["results"]
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_text(json.dumps(content, indent=1) + "\n")
 
@@ -65,7 +67,9 @@ def main() -> None:
         type=Path,
         help="the output of 'git cat-file commit HEAD', for a copy of the tree without history",
     )
-    commit_file = parser.parse_args().commit_file
+    parser.add_argument("--bench", default=".", help="run only benchmarks that match this pattern")
+    options = parser.parse_args()
+    commit_file = options.commit_file
     if commit_file is None and git("status", "--porcelain", "-uno", ":!results", folder=HERE):
         parser.exit(1, "commit first: results are filed under the current commit\n")
     text = (
@@ -83,7 +87,16 @@ def main() -> None:
         environment = os.environ | {"ASV_PYTHONPATH": os.environ.get("PYTHONPATH", "")}
         for arguments in (
             ["machine", *(f"--{key}={value}" for key, value in machine.items())],
-            ["run", "--python=same", f"--set-commit-hash={commit}", "-e", "-m", machine["machine"]],
+            [
+                "run",
+                "--python=same",
+                f"--set-commit-hash={commit}",
+                "-e",
+                "-m",
+                machine["machine"],
+                "--bench",
+                options.bench,
+            ],
         ):
             command = [sys.executable, "-m", "asv", *arguments]
             subprocess.run(command, cwd=folder, env=environment, check=True)
