@@ -47,7 +47,7 @@ Sorter sorter_for(const ListEntries& op) {
 }
 
 // Rows are sorted within windows, which keeps what a convolution reads at any moment close
-// together. Windows that fit in L2 (2^17 rows) were up to 36% slower, because their tiles hold more
+// together. Windows that fit in L2 (2^17 rows) were up to 27% slower, because their tiles hold more
 // padding.
 int window_bits_for(int64_t rows) {
   constexpr int least = 20;
