@@ -4,7 +4,7 @@ from libcpp cimport bool as cbool
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
-from cpp.core cimport Array, Scratch, translate
+from cpp.core cimport Array, DType, Scratch, translate
 
 ctypedef vector[int32_t] Words
 
@@ -107,6 +107,7 @@ cdef extern from "pixvox/sparse/features.h" namespace "pixvox::sparse" nogil:
         double momentum
         Array running_mean
         Array running_variance
+    DType arithmetic_dtype(DType)
     Array compacted(const Array&, Scratch) except +translate
     void gather(const RowMap&, const Array&, const Array&, Scratch) except +translate
     void copy_columns(

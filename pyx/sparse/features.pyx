@@ -104,7 +104,7 @@ def split_columns(features, widths):
 
 
 cdef cpp.DType arithmetic_dtype(Frame frame) noexcept:
-    return cpp.DType.f64 if frame.first.view.dtype == cpp.DType.f64 else cpp.DType.f32
+    return sparse.arithmetic_dtype(frame.first.view.dtype)
 
 
 cdef tuple describe_norm(sparse.Norm& norm, Frame frame, RowMap groups, weight, bint is_training):
@@ -134,7 +134,7 @@ def normalize(
     """Return the result and its statistics. `running` is a mean and a variance, or None."""
     cdef Frame frame = frame_for_features(features, "features")
     cdef sparse.Norm norm
-    shape = describe_norm(norm, frame, groups, weight, is_training or running is None)
+    shape = describe_norm(norm, frame, groups, weight, is_training)
     norm.epsilon, norm.momentum = epsilon, momentum
     norm.layer.bias = frame.read(bias, "bias", (channels_of(frame),), arithmetic_dtype(frame))
     if running is not None:

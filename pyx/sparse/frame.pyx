@@ -98,7 +98,7 @@ cdef inline int64_t channels_of(Frame frame) noexcept:
     return frame.first.view.shape[1]
 
 
-cdef int choice_of(value, str name, tuple choices) except -1:
+cpdef int choice_of(value, str name, tuple choices) except -1:
     if not isinstance(value, str) or value not in choices:
         raise ArgumentError(f"{name} is {value!r}; expected one of {', '.join(choices)}")
     return choices.index(value)

@@ -134,10 +134,8 @@ cdef class CoordinateManager:
         input row's site.
         """
         key, kept, owners = self._insert(Sites.from_coordinates(coordinates), tensor_stride, name)
-        if kept is None:
-            rows = numpy.arange(len(key._sites), dtype=numpy.int32)
-            return key, copy_beside(rows, self._like), copy_beside(rows, self._like)
-        return key, kept.table(self._like), owners.table(self._like)
+        sites = key._sites
+        return key, sites.row_numbers(kept, self._like), sites.row_numbers(owners, self._like)
 
     def stride(self, key, stride, name=None):
         """Return the key of the map of the cells, `stride` times as large, that hold these sites.

@@ -144,6 +144,12 @@ cdef class Sites:
         frame.make_copy(self.native.coordinates())
         return frame.finish()[0]
 
+    def row_numbers(self, RowMap links, like):
+        """Return the table of a map from `distinct`; where that gave None, 0, 1, 2, ..."""
+        if links is not None:
+            return links.table(like)
+        return copy_beside(numpy.arange(len(self), dtype=numpy.int32), like)
+
     def bounds(self):
         """Return the least and the greatest value of each column."""
         cdef Frame frame = frame_beside(self.like)

@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
-from pixvox._core import NONLINEARITIES, CoordinateKey
+from pixvox._core import NONLINEARITIES, CoordinateKey, choice_of
 from pixvox._typing import AnyArray, ArrayT
 from pixvox.errors import ArgumentError
 from pixvox.sparse._derivatives import apply, inspected
@@ -25,10 +25,8 @@ class Geometry(NamedTuple):
 
 
 def require_activation(activation: str | None) -> None:
-    if activation is not None and activation not in NONLINEARITIES[1:]:
-        raise ArgumentError(
-            f"activation is {activation!r}; expected one of {', '.join(NONLINEARITIES[1:])}"
-        )
+    if activation is not None:
+        choice_of(activation, "activation", NONLINEARITIES[1:])
 
 
 def convolve(

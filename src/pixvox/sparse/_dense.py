@@ -8,7 +8,7 @@ from pixvox._typing import ArrayT
 from pixvox.errors import ArgumentError
 from pixvox.sparse._derivatives import apply, detached, inspected
 from pixvox.sparse._operations import CopyDense
-from pixvox.sparse._tensor import SparseTensor, manager_for, require_tensor
+from pixvox.sparse._tensor import SparseTensor, require_tensor
 from pixvox.sparse._window import Axes, PerAxis
 
 _MAX_DENSE_AXES = 6
@@ -72,4 +72,4 @@ def from_dense(
     """Return the cells of ``(batch, channels, axes...)`` that are not all 0, in row-major order."""
     features, sites = dense_rows(dense, keep_zeros)
     tensor: SparseTensor[ArrayT] = object.__new__(SparseTensor)
-    return tensor._insert(features, sites, 1, "never", manager_for(sites, manager))
+    return tensor._insert(features, sites, 1, "never", manager)

@@ -30,8 +30,8 @@ def batch_norm(
     """Normalise each channel over all rows, then scale and shift it.
 
     All four arrays are ``(channels,)`` and f32, or f64 for f64 features. In training, the running
-    statistics move in place towards this tensor's, if it has two rows or more; otherwise they take
-    the place of this tensor's.
+    statistics move in place towards this tensor's, if it has two rows or more. Out of training,
+    they take the place of this tensor's.
     """
     require_tensor(x)
     _require_epsilon(eps)

@@ -121,7 +121,7 @@ class Normalize(Operation):
         momentum: float = 0,
     ) -> None:
         self.groups, self.epsilon, self.running = groups, epsilon, running
-        self.is_training, self.momentum = is_training or running is None, momentum
+        self.is_training, self.momentum = is_training, momentum
 
     def forward(self, *inputs: Any) -> Any:
         features, weight, bias = inputs

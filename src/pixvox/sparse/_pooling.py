@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, TypeAlias
 
+from pixvox._core import choice_of
 from pixvox._typing import ArrayT
 from pixvox.errors import ArgumentError
 from pixvox.sparse._convolution import Geometry, Onto, TensorT
@@ -83,8 +84,7 @@ def broadcast(
     mode: Literal["add", "multiply", "copy", "concatenate"] = "add",
 ) -> TensorT:
     """Combine each row of `x` with its batch's row of `pooled`, a result of `global_pool`."""
-    if mode not in _BROADCASTS:
-        raise ArgumentError(f"mode is {mode!r}; expected one of {', '.join(_BROADCASTS)}")
+    choice_of(mode, "mode", _BROADCASTS)
     require_same_manager(x, pooled)
     if any(pooled.key.tensor_stride):
         raise ArgumentError(

@@ -2,9 +2,7 @@
 
 from typing import Any, Generic, Literal, Self, TypeAlias, cast
 
-import numpy as np
-
-from pixvox._core import CoordinateKey, CoordinateManager, RowMap, Sites, copy_beside
+from pixvox._core import CoordinateKey, CoordinateManager, RowMap, Sites, choice_of, copy_beside
 from pixvox._typing import AnyArray, ArrayT
 from pixvox.errors import ArgumentError, ArgumentTypeError
 from pixvox.sparse._derivatives import apply, detached, inspected
@@ -27,8 +25,7 @@ def require_rows(features: Any, sites: Sites, name: str = "features") -> None:
 
 
 def require_merge(merge: str) -> None:
-    if merge not in _MERGES:
-        raise ArgumentError(f"merge is {merge!r}; expected one of {', '.join(_MERGES)}")
+    choice_of(merge, "merge", _MERGES)
 
 
 def merged(features: Any, kept: RowMap | None, owners: RowMap | None, merge: str) -> Any:
@@ -132,23 +129,15 @@ class SparseTensor(Generic[ArrayT]):
     @property
     def unique_index(self) -> ArrayT:
         """For a tensor made from coordinates or points: each site's first row there."""
-        return self._rows_of(self._kept)
+        return self._beside_features(self.key._sites.row_numbers(self._kept, self.manager._like))
 
     @property
     def inverse_mapping(self) -> ArrayT:
         """For a tensor made from coordinates or points: each of their rows' site."""
-        return self._rows_of(self._owners)
+        return self._beside_features(self.key._sites.row_numbers(self._owners, self.manager._like))
 
-    def _rows_of(self, links: RowMap | None) -> ArrayT:
-        rows = (
-            np.arange(len(self), dtype=np.int32)
-            if links is None
-            else links.table(self.manager._like)
-        )
-        return self._beside_features(rows, is_fresh=links is not None)
-
-    def _beside_features(self, array: Any, is_fresh: bool = True) -> ArrayT:
-        if is_fresh and isinstance(self.features, type(array)):
+    def _beside_features(self, array: Any) -> ArrayT:
+        if isinstance(self.features, type(array)):
             return cast(ArrayT, array)
         return copy_beside(array, cast(ArrayT, detached(self.features)))
 

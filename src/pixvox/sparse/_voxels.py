@@ -73,17 +73,18 @@ def quantize(
         if shape not in ((len(sites),), (len(sites), 1)):
             raise ArgumentError(f"labels has shape {shape}; expected ({len(sites)},)")
     voxels, kept, owners = sites.distinct()
-    if kept is None or owners is None:
-        rows = np.arange(len(sites), dtype=np.int32)
-        copied = None if labels is None else copy_beside(labels, labels)
-        return Voxels(
-            voxels.coordinates(),
-            copy_beside(rows, sites.like),
-            copy_beside(rows, sites.like),
-            copied,
-        )
-    agreed = None if labels is None else kept.merge_labels(owners, labels, mixed)
-    return Voxels(voxels.coordinates(), kept.table(sites.like), owners.table(sites.like), agreed)
+    if labels is None:
+        agreed = None
+    elif kept is None or owners is None:
+        agreed = copy_beside(labels, labels)
+    else:
+        agreed = kept.merge_labels(owners, labels, mixed)
+    return Voxels(
+        voxels.coordinates(),
+        voxels.row_numbers(kept, sites.like),
+        voxels.row_numbers(owners, sites.like),
+        agreed,
+    )
 
 
 def voxelize(

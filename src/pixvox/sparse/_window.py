@@ -88,11 +88,6 @@ def make_window(
 
 @functools.lru_cache(maxsize=512)
 def offsets_at(window: Window, tensor_stride: Axes) -> Offsets:
-    if len(tensor_stride) != len(window.stride):
-        raise ArgumentError(
-            f"the tensor has {len(tensor_stride)} axes; "
-            f"expected {len(window.stride)}, as the kernel"
-        )
     # Python's integers, because three factors of 31 bits can pass int64 as well.
     scale = np.array(window.dilation, object) * np.array(tensor_stride, object)
     offsets = window.steps().astype(object) * scale

@@ -8,18 +8,14 @@ from torch.autograd import Function
 
 from pixvox.errors import ArgumentError
 from pixvox.sparse._convolution import Geometry, Onto, TensorT, convolve
-from pixvox.sparse._derivatives import Operation, set_autograd
+from pixvox.sparse._derivatives import Operation, detached, set_autograd
 from pixvox.sparse._tensor import require_tensor
-
-
-def _detached(tensors: tuple[Tensor | None, ...]) -> list[Tensor | None]:
-    return [None if tensor is None else tensor.detach() for tensor in tensors]
 
 
 class SparseOperation(Function):
     @staticmethod
     def forward(ctx: Any, operation: Operation, *inputs: Tensor | None) -> Any:
-        output = operation.forward(*_detached(inputs))
+        output = operation.forward(*map(detached, inputs))
         ctx.operation = operation
         ctx.save_for_backward(
             output if operation.reads_output else None, *(inputs if operation.reads_inputs else ())
@@ -30,7 +26,7 @@ class SparseOperation(Function):
     def backward(ctx: Any, gradient: Tensor) -> Any:
         if torch.is_grad_enabled():
             raise ArgumentError("create_graph is set, but pixvox.sparse has no second derivatives")
-        output, *inputs = _detached(ctx.saved_tensors)
+        output, *inputs = map(detached, ctx.saved_tensors)
         wanted = ctx.needs_input_grad[1:]
         parts = ctx.operation.backward(gradient.detach(), inputs, output, wanted)
         return None, *[
@@ -41,7 +37,7 @@ class SparseOperation(Function):
 def _apply(operation: Operation, *inputs: Tensor | None) -> Any:
     if torch.is_grad_enabled():
         return SparseOperation.apply(operation, *inputs)  # type: ignore[no-untyped-call]
-    return operation.forward(*_detached(inputs))
+    return operation.forward(*map(detached, inputs))
 
 
 set_autograd(_apply)
