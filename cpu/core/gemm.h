@@ -71,4 +71,22 @@ void multiply(Strided<std::type_identity_t<Real>> left, const Real* right, int r
   }
 }
 
+// A number of columns that every vector width divides.
+inline int padded(int columns) { return round_up(columns, 16); }
+
+// sums[row_of(i)] += (left * right)[i], where `right` and `sums` have rows of `columns`.
+template <class Real, class RowOf>
+void multiply_add(Strided<Real> left, const Real* right, int rows, int depth, int columns,
+                  Real* sums, RowOf row_of) {
+  vectorised([&](auto floats) {
+    constexpr int lanes = floats * sizeof(float) / sizeof(Real);
+    using Vector = Vector<lanes, Real>;
+    multiply<lanes>(left, right, columns, rows, depth, columns,
+                    [&](int row, int column, const Vector& product) {
+                      *reinterpret_cast<Vector*>(sums + int64_t{row_of(row)} * columns + column) +=
+                          product;
+                    });
+  });
+}
+
 }  // namespace pixvox::cpu

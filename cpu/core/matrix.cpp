@@ -27,17 +27,13 @@ void launch_typed(const Operation& op, const Matrix& out, int64_t columns) {
 
 }  // namespace
 
-void run(const ZeroBytes& op, Cpu) {
+void run(const FillBytes& op, Cpu) {
   cpu::for_each_run(op.bytes, 1 << 20, [&](int64_t begin, int64_t end) {
-    std::memset(static_cast<char*>(op.data) + begin, 0, end - begin);
+    std::memset(static_cast<char*>(op.data) + begin, op.value, end - begin);
   });
 }
 
-void run(const Compact& op, Cpu) {
-  with_word_type(op.from.dtype, [&]<class Word>(Word) {
-    cpu::launch_linear(op.from.size(), [&](int64_t i) { op.element<Word>(i); });
-  });
-}
+PIXVOX_RUN_LOOP(Compact)
 
 void run(const FillColumns& op, Cpu) { launch_typed(op, op.out, op.end - op.begin); }
 

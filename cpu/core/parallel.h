@@ -18,6 +18,9 @@ void for_each_run(int64_t count, int64_t grain, Body&& body) {
             [&](int64_t run) { body(run * grain, lesser(count, (run + 1) * grain)); });
 }
 
+// Tasks are dealt to `workers` in turn, each of which has its own part of the scratch.
+inline int workers_for(int64_t tasks) { return lesser<int64_t>(tasks, 4 * cpu_thread_count()); }
+
 // Element-wise work below this size is done sooner than a thread wakes.
 inline constexpr int64_t element_grain = 1 << 15;
 
@@ -47,5 +50,24 @@ template <class Body>
 void launch_soa(int64_t rows, int64_t columns, Body&& body) {
   launch_aos(columns, rows, [&](int64_t column, int64_t row) { body(row, column); });
 }
+
+// The same three over an operation's `element`, for a `loop` that both back ends share.
+struct Loops {
+  template <class Operation, class... Types>
+  void linear(int64_t count, const Operation& op, Types...) const {
+    launch_linear(count, Element<Operation, Types...>{op});
+  }
+  template <class Operation, class... Types>
+  void aos(int64_t rows, int64_t columns, const Operation& op, Types...) const {
+    launch_aos(rows, columns, Element<Operation, Types...>{op});
+  }
+  template <class Operation, class... Types>
+  void soa(int64_t rows, int64_t columns, const Operation& op, Types...) const {
+    launch_soa(rows, columns, Element<Operation, Types...>{op});
+  }
+};
+
+#define PIXVOX_RUN_LOOP(Operation) \
+  void run(const Operation& op, Cpu) { loop(op, cpu::Loops{}); }
 
 }  // namespace pixvox::cpu

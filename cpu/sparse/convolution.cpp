@@ -10,34 +10,15 @@
 namespace pixvox::sparse {
 namespace {
 
-constexpr int block_rows = 192;
-constexpr int widest_vector = 16;
+using cpu::multiply_add, cpu::padded, cpu::workers_for;
 
-int padded(int channels) { return round_up(channels, widest_vector); }
+constexpr int block_rows = 192;
 
 template <class T>
 void widen_row(const FeatureRows& from, int64_t row, Arithmetic<T>* to) {
   const T* values = static_cast<const T*>(from.data) + row * from.pitch;
   for (int i = 0; i < from.channels; ++i) to[i] = widened(values[i]);
 }
-
-// sums[row_of(i)] += (left * right)[i], where `right` and `sums` have rows of `columns`.
-template <class Real, class RowOf>
-void multiply_add(cpu::Strided<Real> left, const Real* right, int rows, int depth, int columns,
-                  Real* sums, RowOf row_of) {
-  cpu::vectorised([&](auto floats) {
-    constexpr int lanes = floats * sizeof(float) / sizeof(Real);
-    using Vector = cpu::Vector<lanes, Real>;
-    cpu::multiply<lanes>(
-        left, right, columns, rows, depth, columns,
-        [&](int row, int column, const Vector& product) {
-          *reinterpret_cast<Vector*>(sums + int64_t{row_of(row)} * columns + column) += product;
-        });
-  });
-}
-
-// Tasks are dealt to `workers` in turn, each of which has its own part of the scratch.
-int workers_for(int64_t tasks) { return lesser<int64_t>(tasks, 4 * cpu_thread_count()); }
 
 int64_t staged_values(const Weights& weights) {
   return int64_t{weights.offsets} * weights.inputs * padded(weights.outputs);

@@ -23,8 +23,6 @@ void for_each_chunk(const Selection& selection, Body&& body) {
 
 }  // namespace
 
-void run(const ClearTable& op, Cpu) { std::fill_n(op.data, op.count, -1); }
-
 void run(const CountSelected& op, Cpu) {
   const Selection& selection = op.selection;
   op.chunk_starts[0] = 0;

@@ -92,10 +92,15 @@ __global__ void linear_kernel(int64_t count, Body body) {
   for (int64_t i = first_index(); i < count; i += index_stride()) body(i);
 }
 
+// A block takes whole rows, so that no thread has to divide an index. Bodies are read where they
+// lie: a copy of one that is indexed by column would go to local memory.
 template <class Body>
-__global__ void aos_kernel(int64_t rows, int64_t columns, Body body) {
-  for (int64_t i = first_index(); i < rows * columns; i += index_stride()) {
-    body(i / columns, i % columns);
+__global__ void aos_kernel(int64_t rows, int64_t columns, const __grid_constant__ Body body) {
+  const int64_t row_step = int64_t{gridDim.x} * blockDim.y, column_step = gridDim.y * blockDim.x;
+  for (int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y; row < rows; row += row_step) {
+    for (int64_t column = blockIdx.y * blockDim.x + threadIdx.x; column < columns;
+         column += column_step)
+      body(row, column);
   }
 }
 
@@ -106,17 +111,6 @@ __global__ void soa_kernel(int64_t rows, int64_t columns, const __grid_constant_
   }
 }
 
-// A body that calls an operation's `element<Types...>`.
-template <class Operation, class... Types>
-struct Element {
-  Operation operation;
-
-  template <class... Indices>
-  __device__ void operator()(Indices... indices) const {
-    operation.template element<Types...>(indices...);
-  }
-};
-
 // body(i) for each i below `count`.
 template <class Body>
 void launch_linear(int64_t count, Gpu gpu, Body body) {
@@ -126,7 +120,11 @@ void launch_linear(int64_t count, Gpu gpu, Body body) {
 // body(row, column), with neighbouring threads on neighbouring columns: an array of structures.
 template <class Body>
 void launch_aos(int64_t rows, int64_t columns, Gpu gpu, Body body) {
-  launch_kernel(aos_kernel<Body>, {blocks_for(rows * columns)}, gpu, rows, columns, body);
+  if (columns == 0) return;
+  const int across = lesser<int64_t>(columns, default_block_size),
+            down = default_block_size / across;
+  const dim3 blocks(blocks_for(rows, down), lesser<int64_t>(divide_up(columns, across), 65535));
+  launch_kernel(aos_kernel<Body>, {blocks, across, 0, down}, gpu, rows, columns, body);
 }
 
 // body(row, column), with neighbouring threads on neighbouring rows: a structure of arrays.
@@ -135,5 +133,26 @@ void launch_soa(int64_t rows, int64_t columns, Gpu gpu, Body body) {
   const dim3 blocks(blocks_for(rows), lesser<int64_t>(columns, 65535));
   launch_kernel(soa_kernel<Body>, {blocks}, gpu, rows, columns, body);
 }
+
+// The same three over an operation's `element`, for a `loop` that both back ends share.
+struct Loops {
+  Gpu gpu;
+
+  template <class Operation, class... Types>
+  void linear(int64_t count, const Operation& op, Types...) const {
+    launch_linear(count, gpu, Element<Operation, Types...>{op});
+  }
+  template <class Operation, class... Types>
+  void aos(int64_t rows, int64_t columns, const Operation& op, Types...) const {
+    launch_aos(rows, columns, gpu, Element<Operation, Types...>{op});
+  }
+  template <class Operation, class... Types>
+  void soa(int64_t rows, int64_t columns, const Operation& op, Types...) const {
+    launch_soa(rows, columns, gpu, Element<Operation, Types...>{op});
+  }
+};
+
+#define PIXVOX_RUN_LOOP(Operation) \
+  void run(const Operation& op, Gpu gpu) { loop(op, gpu::Loops{gpu}); }
 
 }  // namespace pixvox::gpu

@@ -5,8 +5,6 @@
 namespace pixvox {
 namespace {
 
-using gpu::Element;
-
 // Picks the launch whose writes to `out` coalesce.
 template <class Body>
 void launch_over(const Matrix& out, int64_t columns, Gpu gpu, Body body) {
@@ -25,15 +23,11 @@ void launch_typed(const Operation& op, const Matrix& out, int64_t columns, Gpu g
 
 }  // namespace
 
-void run(const ZeroBytes& op, Gpu gpu) {
-  if (op.bytes) gpu::check(cudaMemsetAsync(op.data, 0, op.bytes, gpu.stream), "clear memory");
+void run(const FillBytes& op, Gpu gpu) {
+  if (op.bytes) gpu::check(cudaMemsetAsync(op.data, op.value, op.bytes, gpu.stream), "fill memory");
 }
 
-void run(const Compact& op, Gpu gpu) {
-  with_word_type(op.from.dtype, [&]<class Word>(Word) {
-    gpu::launch_linear(op.from.size(), gpu, Element<Compact, Word>{op});
-  });
-}
+PIXVOX_RUN_LOOP(Compact)
 
 void run(const FillColumns& op, Gpu gpu) { launch_typed(op, op.out, op.end - op.begin, gpu); }
 

@@ -9,7 +9,7 @@ namespace {
 template <class Operation>
 void launch_over(const Operation& op, int count, Gpu gpu) {
   with_number_type(op.samples, [&]<class Number>(Number) {
-    gpu::launch_soa(op.samples.features.rows, count, gpu, gpu::Element<Operation, Number>{op});
+    gpu::launch_soa(op.samples.features.rows, count, gpu, Element<Operation, Number>{op});
   });
 }
 
@@ -22,7 +22,7 @@ void run(const Expand<Basis>& op, Gpu gpu) {
 void run(const ExpandInPairs& op, Gpu gpu) {
   with_model_type(op.samples.features.values.dtype, [&]<class T>(T) {
     gpu::launch_soa(op.samples.features.rows, op.samples.n_dims, gpu,
-                    gpu::Element<ExpandInPairs, T>{op});
+                    Element<ExpandInPairs, T>{op});
   });
 }
 

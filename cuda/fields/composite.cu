@@ -12,7 +12,7 @@ void run(const AddColumns& op, Gpu gpu) {
 void run(const ReduceFeatures& op, Gpu gpu) {
   with_number_type(op.out, [&]<class Number>(Number) {
     gpu::launch_soa(op.out.features.rows, op.out.features.columns, gpu,
-                    gpu::Element<ReduceFeatures, Number>{op});
+                    Element<ReduceFeatures, Number>{op});
   });
 }
 

@@ -91,11 +91,6 @@ LaunchShape shape_for(const Selection& selection) {
 
 }  // namespace
 
-void run(const ClearTable& op, Gpu gpu) {
-  if (op.count)
-    check(cudaMemsetAsync(op.data, 0xff, op.count * sizeof(int32_t), gpu.stream), "clear a table");
-}
-
 void run(const CountSelected& op, Gpu gpu) {
   launch_kernel(count_chunks, shape_for(op.selection), gpu, op);
   launch_kernel(scan_chunks, {1, scan_threads}, gpu, op);

@@ -92,7 +92,7 @@ Array Array::slice(int64_t begin, int64_t count) const {
 
 void clear(const Array& array, const Stream& stream) {
   Call call(stream);
-  launch(ZeroBytes{array.use(call), array.bytes()}, stream);
+  launch(FillBytes{array.use(call), array.bytes()}, stream);
 }
 
 Array contiguous_on(const Array& array, const Stream& stream) {

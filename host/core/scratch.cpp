@@ -27,4 +27,10 @@ Array Scratch::take_array(const Shape& shape, DType dtype, const char* purpose) 
   return array;
 }
 
+Array ScratchCall::compacted(const Array& array) {
+  const Array result = scratch().allocate(array.shape(), array.view.dtype, "a contiguous copy");
+  copy(array, result, stream_);
+  return result;
+}
+
 }  // namespace pixvox

@@ -70,7 +70,7 @@ class Composite final : public Encoding {
     const int64_t rows = pass.samples.features.rows;
     // Ranges may overlap or leave gaps, so the children's input gradients are added onto zeros.
     if (gradients.inputs)
-      scratch.launch(ZeroBytes{gradients.inputs, rows * n_inputs_ * int64_t{sizeof(float)}});
+      scratch.launch(FillBytes{gradients.inputs, rows * n_inputs_ * int64_t{sizeof(float)}});
     const Samples outputs =
         reduction_ == Reduction::product ? encode_side_by_side(pass, scratch) : Samples{};
 

@@ -33,7 +33,7 @@ void fill_features(const Features& features, float value, const Stream& stream) 
   const int first = features.first_column;
   const bool is_contiguous = first % 2 == 0 && features.columns % 2 == 0;
   if (value == 0 && is_contiguous) {
-    return launch(ZeroBytes{features.values.from(features.offset(0, 0)).data, features.bytes()},
+    return launch(FillBytes{features.values.from(features.offset(0, 0)).data, features.bytes()},
                   stream);
   }
   launch(FillColumns{as_matrix(features), first, first + features.columns, value}, stream);

@@ -105,7 +105,7 @@ class Grid final : public Encoding {
     if (gradients.params)
       scratch.launch(GridBackward{grid_pass(pass), gradients.params, gradients.deterministic});
     if (!gradients.inputs) return;
-    scratch.launch(ZeroBytes{gradients.inputs,
+    scratch.launch(FillBytes{gradients.inputs,
                              pass.samples.features.rows * n_inputs() * int64_t{sizeof(float)}});
     scratch.launch(GridInputGradient{grid_pass(pass), gradients.inputs});
   }

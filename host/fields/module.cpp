@@ -184,7 +184,7 @@ void Module::initialize(uint64_t seed, uint64_t first_draw, float scale, const A
     generator.skip(count);
   }
   const int64_t n_biases = n_network_params() - n_matrix_params();
-  launch(ZeroBytes{out + n_matrix_params(), n_biases * int64_t{sizeof(float)}}, stream);
+  launch(FillBytes{out + n_matrix_params(), n_biases * int64_t{sizeof(float)}}, stream);
   encoding_->initialize(generator, scale, out + n_network_params(), stream);
 }
 
@@ -238,7 +238,7 @@ void Module::backward(const Inputs& in, const Backward& given, const Gradients& 
   Call& call = scratch.call();
   float* loss = given.loss.use_if_given<float>(call);
   if (in.inputs.view.size() == 0)
-    return scratch.launch(ZeroBytes{loss, loss ? given.loss.bytes() : 0});
+    return scratch.launch(FillBytes{loss, loss ? given.loss.bytes() : 0});
   const Pass pass(*this, in, scratch);
   const Rows targets = use_rows(given.targets, call);
   if (!network_) {

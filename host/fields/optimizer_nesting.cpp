@@ -175,7 +175,7 @@ class Composite final : public Optimizer {
       if (has_inference_weights_ && !optimizer->has_inference_weights())
         launch(CopyWeights{weights.master, inference, count}, stream);
     }
-    launch(ZeroBytes{pass.gradient + first_frozen_,
+    launch(FillBytes{pass.gradient + first_frozen_,
                      (layout_.n_params - first_frozen_) * int64_t{sizeof(float)}},
            stream);
   }

@@ -100,7 +100,7 @@ void Trainer::score_outputs(const Batch& batch, const Array& outputs, float* sla
         Score<Objective>{objective, Activation::none, matrix_of(outputs), {}, slab_losses});
   }
   if (is_constant)
-    scratch.launch(ZeroBytes{
+    scratch.launch(FillBytes{
         slab_losses, divide_up(batch.rows(), Features::slab_rows) * int64_t{sizeof(float)}});
 }
 

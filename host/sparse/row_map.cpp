@@ -76,7 +76,7 @@ RowMap::Side& RowMap::side(Scratch scratch) const {
       scratch.allocate({lines(), is_table() ? n_out() : n_in()}, DType::i32, purpose);
   int32_t* data = scratch.use<int32_t>(entries);
   if (is_table()) {
-    scratch.launch(ClearTable{data, entries.view.size()});
+    scratch.launch(clear_table(data, entries.view.size()));
     scratch.launch(InvertTable{given, data, n_out()});
   } else {
     side.starts = scratch.allocate({n_out() + 1}, DType::i32, purpose);

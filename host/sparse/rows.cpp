@@ -26,20 +26,6 @@ Combine combination(const Operands& operands, const Array& result, Scratch scrat
 
 }  // namespace
 
-Array compacted(const Array& array, Scratch scratch) {
-  if (array.is_contiguous()) return array;
-  const View& view = array.view;
-  const Array result = scratch.allocate(array.shape(), view.dtype, "a contiguous copy");
-  if (view.ndim == 2 && view.strides[1] == 1) {
-    const int64_t bytes = row_bytes(array), pitch = view.strides[0] * info(view.dtype).size;
-    scratch.launch(GatherRows{scratch.use(array), nullptr, scratch.use(result), view.shape[0],
-                              bytes, bytes, pitch, bytes});
-  } else {
-    copy(array, result, scratch.stream());
-  }
-  return result;
-}
-
 void gather(const RowMap& map, const Array& in, const Array& out, Scratch scratch) {
   const int64_t bytes = row_bytes(in);
   scratch.launch(GatherRows{scratch.use(in), rows_of(map, scratch), scratch.use(out), map.n_out(),

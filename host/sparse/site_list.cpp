@@ -115,7 +115,7 @@ int32_t* SiteList::watch_for(std::string fault, Scratch scratch) {
   state_->fault = std::move(fault);
   state_->status = scratch.allocate({2}, DType::i32, purpose);
   int32_t* status = scratch.use<int32_t>(state_->status);
-  scratch.launch(ZeroBytes{status, state_->status.bytes()});
+  scratch.launch(FillBytes{status, state_->status.bytes()});
   return status;
 }
 
@@ -231,7 +231,7 @@ SiteIndex SiteList::index(Scratch scratch) const {
   scratch.stream().require_not_capturing("build a coordinate map's index");
   const Array array = scratch.allocate({slots + slots / 2}, DType::i32, purpose);
   const SiteIndex index = view_of(array);
-  scratch.launch(ZeroBytes{index.slots, array.bytes()});
+  scratch.launch(FillBytes{index.slots, array.bytes()});
   int32_t* has_duplicates = state_->status ? scratch.use<int32_t>(state_->status) + 1 : nullptr;
   scratch.launch(InsertSites{index, has_duplicates});
   state_->index = array;
@@ -286,7 +286,8 @@ RowMap::Parts SiteList::look_up(const SiteList& anchors, const Offsets& offsets,
   const Array uploaded = upload(words, scratch);
   parts.key_bits = uploaded.slice(offsets.values.size(), volume);
   int32_t* table = scratch.use<int32_t>(parts.table);
-  if (mirrors) scratch.launch(ClearTable{table + (volume / 2 + 1) * count(), volume / 2 * count()});
+  if (mirrors)
+    scratch.launch(clear_table(table + (volume / 2 + 1) * count(), volume / 2 * count()));
   scratch.launch(FindNeighbours{index(scratch), anchors.rows(scratch),
                                 scratch.use<int32_t>(uploaded), volume, mirrors, table});
   return parts;

@@ -28,6 +28,7 @@ cdef extern from "pixvox/core/dtype.h" namespace "pixvox" nogil:
         f32
         f64
         i32
+        i64
         u8
         boolean
 
@@ -167,6 +168,10 @@ cdef extern from "pixvox/core/scratch.h" namespace "pixvox" nogil:
     cppclass ScratchCall:
         ScratchCall(const Stream&, Allocator) except +translate
         Scratch scratch()
+        void* use(const Array&) except +translate
+        void* take(int64_t) except +translate
+        void launch[Operation](const Operation&) except +translate
+        Array compacted(const Array&) except +translate
 
 cdef extern from "cpp/python_bridge.h" namespace "pixvox::python":
     ctypedef shared_ptr[Storage] (*AllocatorCall)(void*, int64_t, const Stream&) noexcept nogil

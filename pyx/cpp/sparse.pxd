@@ -108,7 +108,6 @@ cdef extern from "pixvox/sparse/features.h" namespace "pixvox::sparse" nogil:
         Array running_mean
         Array running_variance
     DType arithmetic_dtype(DType)
-    Array compacted(const Array&, Scratch) except +translate
     void gather(const RowMap&, const Array&, const Array&, Scratch) except +translate
     void copy_columns(
         const Array&, int64_t, const Array&, int64_t, int64_t, Scratch

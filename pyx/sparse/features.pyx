@@ -7,6 +7,22 @@ from cpp cimport sparse
 OPERATORS = ("add", "subtract", "multiply", "divide")
 
 
+cdef bint is_floating(cpp.DType dtype) noexcept:
+    return dtype in (cpp.DType.f16, cpp.DType.bf16, cpp.DType.f32, cpp.DType.f64)
+
+
+cdef Frame frame_for_features(features, str name, rows="rows"):
+    cdef Array array = import_array(features, name)
+    if not is_floating(array.native.view.dtype):
+        raise ArgumentTypeError(f"{name} is {array.dtype}; expected a floating-point type")
+    require_shape(array, name, (rows, "channels"))
+    return open_frame(features, array, name)
+
+
+cdef inline int64_t channels_of(Frame frame) noexcept:
+    return frame.first.view.shape[1]
+
+
 def combine(operator, left, RowMap left_rows, right, RowMap right_rows, gradient=None):
     """Return the result alone, or with `gradient`, the gradients of both operands."""
     cdef sparse.Operands operands

@@ -2,15 +2,17 @@
 #pragma once
 
 #include "pixvox/core/launch.h"
+#include "pixvox/core/packed_rows.h"
 #include "pixvox/core/view.h"
 
 namespace pixvox {
 
-struct ZeroBytes {
+struct FillBytes {
   void* data;
   int64_t bytes;
+  uint8_t value = 0;
 };
-PIXVOX_OPERATION(ZeroBytes);
+PIXVOX_OPERATION(FillBytes);
 
 // Copies a strided array of any dtype into row-major order.
 struct Compact {
@@ -23,6 +25,23 @@ struct Compact {
   }
 };
 PIXVOX_OPERATION(Compact);
+
+// Where the last axis is contiguous, it goes in the widest words that fit.
+void loop(Compact op, auto loops) {
+  View& from = op.from;
+  const int64_t size = info(from.dtype).size, last = from.ndim - 1;
+  const bool is_run = from.ndim && from.strides[last] == 1;
+  int64_t counts = is_run ? from.shape[last] : 1;
+  for (int axis = 0; axis < last; ++axis) counts |= from.strides[axis];
+  with_widest_word(
+      [&](auto word) {
+        const int64_t joined = sizeof(word) / size;
+        for (int axis = 0; axis < last; ++axis) from.strides[axis] /= joined;
+        if (is_run) from.shape[last] /= joined;
+        loops.linear(from.size(), op, word);
+      },
+      counts * size, from.data, op.to);
+}
 
 // Sets columns [begin, end) of every row to `value`.
 struct FillColumns {

@@ -9,6 +9,21 @@ namespace pixvox {
 struct Cpu;
 struct Gpu;
 
+// Calls the operation's `element`, with the types as its template arguments.
+template <class Operation, class... Types>
+struct Element {
+  Operation operation;
+
+  template <class... Indices>
+  PIXVOX_SHARED void operator()(Indices... indices) const {
+    if constexpr (sizeof...(Types) == 0) {
+      operation.element(indices...);
+    } else {
+      operation.template element<Types...>(indices...);
+    }
+  }
+};
+
 // An operation with a `scratch` member also says how many bytes that must point to.
 #ifdef __CUDACC_RTC__
 #define PIXVOX_OPERATION(Operation)

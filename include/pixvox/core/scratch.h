@@ -58,6 +58,14 @@ class ScratchCall {
       : stream_(stream), workspace_{std::move(allocator)}, call_(stream_) {}
 
   Scratch scratch() { return {workspace_, call_, stream_}; }
+  void* use(const Array& array) { return array.use_if_given(call_); }
+  void* take(int64_t bytes) { return scratch().take(bytes); }
+  template <class Operation>
+  void launch(const Operation& operation) {
+    scratch().launch(operation);
+  }
+  // A contiguous copy from this call's allocator.
+  Array compacted(const Array& array);
 
  private:
   const Stream stream_;

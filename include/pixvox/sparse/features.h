@@ -7,9 +7,6 @@
 
 namespace pixvox::sparse {
 
-// The array itself if it is contiguous, else a copy from the call's allocator.
-Array compacted(const Array& array, Scratch scratch);
-
 // `map` is a table of one line. The rows may have any shape and dtype.
 void gather(const RowMap& map, const Array& in, const Array& out, Scratch scratch);
 // `count` columns of `from`, from `first` on, go to the columns of `to` from `at` on.

@@ -41,7 +41,8 @@ void loop(const FindNeighbours& op, auto loops) {
 }
 
 void loop(const GatherRows& op, auto loops) {
-  op.with_word([&](auto word) { loops.aos(op.count, op.to_bytes / sizeof(word), op, word); });
+  with_widest_word([&](auto word) { loops.aos(op.count, op.to_bytes / sizeof(word), op, word); },
+                   op.from_bytes, op.to_bytes, op.from_pitch, op.to_pitch, op.from, op.to);
 }
 
 void loop(const MergeLabels& op, auto loops) {
@@ -95,21 +96,6 @@ void loop(const SetStatistics& op, auto loops) {
 void loop(const SumNormGradients& op, auto loops) {
   with_arithmetic_type(op.dtype, [&](auto real) { loops.linear(op.channels, op, real); });
 }
-
-// Calls the operation's `element`, with the types as its template arguments.
-template <class Operation, class... Types>
-struct Element {
-  Operation operation;
-
-  template <class... Indices>
-  PIXVOX_SHARED void operator()(Indices... indices) const {
-    if constexpr (sizeof...(Types) == 0) {
-      operation.element(indices...);
-    } else {
-      operation.template element<Types...>(indices...);
-    }
-  }
-};
 
 // clang-format off
 #define PIXVOX_SITE_LOOPS(X) \

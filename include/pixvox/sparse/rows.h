@@ -3,51 +3,17 @@
 #pragma once
 
 #include "pixvox/core/launch.h"
-#include "pixvox/core/pack.h"
+#include "pixvox/core/packed_rows.h"
 #include "pixvox/core/view.h"
 #include "pixvox/sparse/links.h"
 
 namespace pixvox::sparse {
-
-inline constexpr int pack_bytes = 16;
-
-template <class... Pointers>
-bool are_packed(int64_t row_bytes, Pointers... pointers) {
-  return (row_bytes | ... | reinterpret_cast<uintptr_t>(pointers)) % pack_bytes == 0;
-}
-
-// Calls visit(T{}, the number of channels that a thread takes).
-template <class Visit, class... Pointers>
-void with_packs(DType dtype, int64_t channels, Visit&& visit, Pointers... pointers) {
-  with_real_type(dtype, [&]<class T>(T) {
-    constexpr int most = pack_bytes / sizeof(T);
-    with_constant<1, most>(are_packed(channels * sizeof(T), pointers...) ? most : 1,
-                           [&](auto width) { visit(T{}, width); });
-  });
-}
 
 inline DType arithmetic_dtype(DType dtype) { return dtype == DType::f64 ? dtype : DType::f32; }
 
 template <class Visit>
 void with_arithmetic_type(DType dtype, Visit&& visit) {
   dtype == DType::f64 ? visit(double{}) : visit(float{});
-}
-
-template <int N, class T>
-PIXVOX_SHARED Pack<Arithmetic<T>, N> load_widened(const void* data, int64_t at) {
-  const Pack<T, N> stored = pack_at<N>(static_cast<const T*>(data) + at);
-  Pack<Arithmetic<T>, N> values;
-  PIXVOX_UNROLL
-  for (int i = 0; i < N; ++i) values[i] = widened(stored[i]);
-  return values;
-}
-
-template <class T, int N>
-PIXVOX_SHARED void store_rounded(void* data, int64_t at, const Pack<Arithmetic<T>, N>& values) {
-  Pack<T, N> stored;
-  PIXVOX_UNROLL
-  for (int i = 0; i < N; ++i) stored[i] = convert<T>(values[i]);
-  pack_at<N>(static_cast<T*>(data) + at) = stored;
 }
 
 // to[i] = from[rows[i]], for any dtype. Where rows[i] is -1, and past `from_bytes`, it is zeros.
@@ -59,20 +25,6 @@ struct GatherRows {
   int64_t count;
   int64_t from_bytes, to_bytes;  // of a row
   int64_t from_pitch, to_pitch;  // bytes between rows
-
-  // Calls visit(the widest word that divides all sizes and addresses).
-  template <class Visit>
-  void with_word(Visit&& visit) const {
-    const uintptr_t bits = from_bytes | to_bytes | from_pitch | to_pitch | pack_bytes |
-                           reinterpret_cast<uintptr_t>(from) | reinterpret_cast<uintptr_t>(to);
-    with_constant<1, 2, 4, 8, 16>(bits & -bits, [&](auto bytes) {
-      if constexpr (bytes < 4) {
-        visit(Pack<uint8_t, bytes>{});
-      } else {
-        visit(Pack<uint32_t, bytes / 4>{});
-      }
-    });
-  }
 
   template <class Word>
   PIXVOX_SHARED void element(int64_t row, int64_t word) const {

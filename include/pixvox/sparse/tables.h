@@ -2,7 +2,7 @@
 // operations turn tables and masks into the forms that the kernels read.
 #pragma once
 
-#include "pixvox/core/launch.h"
+#include "pixvox/core/matrix.h"
 #include "pixvox/core/pack.h"
 
 namespace pixvox::sparse {
@@ -16,11 +16,7 @@ struct Table {
 };
 
 // Sets every entry to -1.
-struct ClearTable {
-  int32_t* data;
-  int64_t count;
-};
-PIXVOX_OPERATION(ClearTable);
+inline FillBytes clear_table(int32_t* data, int64_t count) { return {data, count * 4, 0xff}; }
 
 // Into a cleared table. No row may stand twice in a line.
 struct InvertTable {

@@ -1,9 +1,8 @@
 cimport cython
-from libc.stdint cimport int64_t
+from libc.stdint cimport uintptr_t
 from libcpp.memory cimport unique_ptr
 
 from cpp cimport core as cpp
-from cpp cimport sparse
 
 
 @cython.final
@@ -15,6 +14,8 @@ cdef class Frame:
     cdef cpp.Stream stream
     cdef unique_ptr[cpp.ScratchCall] call
     cdef list results
+    # An argument whose address is no multiple of this is copied.
+    cdef uintptr_t alignment
     # The first argument: contiguous, and the one whose dtype the others must have.
     cdef cpp.Array first
 
@@ -26,9 +27,9 @@ cdef class Frame:
     cdef cpp.Array take(self, Array array, str name) except *:
         cdef cpp.Array taken = array.native
         require_device(array, name, self.stream.device)
-        if not taken.is_contiguous():
+        if not taken.is_contiguous() or <uintptr_t>taken.view.data % self.alignment:
             with nogil:
-                taken = sparse.compacted(taken, self.call.get().scratch())
+                taken = self.call.get().compacted(taken)
         return taken
 
     cdef cpp.Array read(self, source, str name, tuple shape, cpp.DType dtype) except *:
@@ -65,11 +66,11 @@ cdef class Frame:
         return tuple([in_type_of(self.like, result) for result in self.results])
 
 
-cdef Frame open_frame(like, Array array, str name):
+cdef Frame open_frame(like, Array array, str name, int alignment=1):
     """`array` is what `like` was imported as."""
     cdef Frame frame = Frame.__new__(Frame)
     cdef cpp.Device device = array.native.device()
-    frame.like, frame.results = like, []
+    frame.like, frame.results, frame.alignment = like, [], alignment
     frame.stream = stream_for(device, (array,))
     cdef cpp.Allocator allocator = scratch_allocator(like, device)
     with nogil:
@@ -80,22 +81,6 @@ cdef Frame open_frame(like, Array array, str name):
 
 cdef Frame frame_beside(like):
     return open_frame(like, import_array(like, "like"), "like")
-
-
-cdef bint is_floating(cpp.DType dtype) noexcept:
-    return dtype in (cpp.DType.f16, cpp.DType.bf16, cpp.DType.f32, cpp.DType.f64)
-
-
-cdef Frame frame_for_features(features, str name, rows="rows"):
-    cdef Array array = import_array(features, name)
-    if not is_floating(array.native.view.dtype):
-        raise ArgumentTypeError(f"{name} is {array.dtype}; expected a floating-point type")
-    require_shape(array, name, (rows, "channels"))
-    return open_frame(features, array, name)
-
-
-cdef inline int64_t channels_of(Frame frame) noexcept:
-    return frame.first.view.shape[1]
 
 
 cpdef int choice_of(value, str name, tuple choices) except -1:
