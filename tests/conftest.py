@@ -72,6 +72,15 @@ def _private_kernel_cache(tmp_path_factory):
 
 
 @pytest.fixture
+def poisoned_allocations():
+    """In this mode PyTorch fills what it allocates, results and scratch alike, with NaN or 0xff."""
+    torch = pytest.importorskip("torch")
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
 def rng():
     return np.random.default_rng(2026)
 

@@ -54,6 +54,18 @@ void launch_kernel(CUkern_st* kernel, LaunchShape shape, Gpu gpu, const Argument
         "launch a compiled kernel");
 }
 
+// For a kernel whose blocks wait for one another, and so must all be resident at once.
+template <class... Parameters, class... Arguments>
+void launch_together(void (*kernel)(Parameters...), LaunchShape shape, Gpu gpu,
+                     const Arguments&... arguments) {
+  allow_all_shared_memory(reinterpret_cast<const void*>(kernel), gpu);
+  cudaLaunchAttribute together{cudaLaunchAttributeCooperative};
+  together.val.cooperative = 1;
+  const cudaLaunchConfig_t config{shape.blocks, shape.block(), size_t(shape.shared_bytes),
+                                  gpu.stream,   &together,     1};
+  check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
+}
+
 // Two kernels that wait on different units and need nothing of each other can share the GPU, from
 // compute capability 9.0 on. The first calls `let_next_start`, and the second is launched with this
 // and calls `end_after_previous`. Elsewhere they run in turn.

@@ -27,8 +27,14 @@ Array Scratch::take_array(const Shape& shape, DType dtype, const char* purpose) 
   return array;
 }
 
+Array ScratchCall::cast(const Array& array, DType dtype) {
+  const Array result = allocate(array.shape(), dtype);
+  trim_and_cast(as_rows(array, stream_), as_rows(result, stream_), stream_);
+  return result;
+}
+
 Array ScratchCall::compacted(const Array& array) {
-  const Array result = scratch().allocate(array.shape(), array.view.dtype, "a contiguous copy");
+  const Array result = allocate(array.shape(), array.view.dtype);
   copy(array, result, stream_);
   return result;
 }

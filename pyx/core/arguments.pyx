@@ -7,9 +7,22 @@ cdef void require_dtype(Array array, str name, cpp.DType dtype) except *:
         raise ArgumentTypeError(f"{name} is {array.dtype}; expected {dtype_names[<int>dtype]}")
 
 
+cdef bint is_real(cpp.DType dtype) noexcept:
+    return dtype in (cpp.DType.f32, cpp.DType.f16, cpp.DType.bf16)
+
+
+cdef bint is_floating(cpp.DType dtype) noexcept:
+    return is_real(dtype) or dtype == cpp.DType.f64
+
+
 cdef void require_real(Array array, str name) except *:
-    if array.native.view.dtype not in (cpp.DType.f32, cpp.DType.f16, cpp.DType.bf16):
+    if not is_real(array.native.view.dtype):
         raise ArgumentTypeError(f"{name} is {array.dtype}; expected float32, float16 or bfloat16")
+
+
+cdef void require_floating(Array array, str name) except *:
+    if not is_floating(array.native.view.dtype):
+        raise ArgumentTypeError(f"{name} is {array.dtype}; expected a floating-point type")
 
 
 cdef void require_shape(Array array, str name, tuple shape) except *:
@@ -67,6 +80,11 @@ cdef void require_output(source, Array array, str name, inputs) except *:
         if array.native.overlaps(other.native):
             raise ArgumentError(f"{name} overlaps an input; expected separate memory")
     mark_written(source)
+
+
+cdef void require_updatable(source, str name, const cpp.Array& other) except *:
+    """For an argument that is updated in place, and must lie apart from `other`."""
+    require_output(source, import_array(source, name), name, (wrap_array(other),))
 
 
 cdef Array output_argument(source, str name, tuple shape, cpp.Device device, tuple inputs):

@@ -42,6 +42,13 @@ cdef class Frame:
         require_shape(array, name, shape)
         return self.take(array, name)
 
+    cdef void* use(self, const cpp.Array& array) except? NULL:
+        """Return its address, and keep it until the call ends. Null for an absent array."""
+        cdef void* data
+        with nogil:
+            data = self.call.get().use(array)
+        return data
+
     cdef cpp.Array make(self, tuple shape, cpp.DType dtype, bint is_wanted=True) except *:
         """Add a result, which is None and an absent array if it is not wanted."""
         cdef cpp.Array absent

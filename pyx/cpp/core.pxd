@@ -171,6 +171,8 @@ cdef extern from "pixvox/core/scratch.h" namespace "pixvox" nogil:
         void* use(const Array&) except +translate
         void* take(int64_t) except +translate
         void launch[Operation](const Operation&) except +translate
+        Array allocate(const vector[int64_t]&, DType) except +translate
+        Array cast(const Array&, DType) except +translate
         Array compacted(const Array&) except +translate
 
 cdef extern from "cpp/python_bridge.h" namespace "pixvox::python":

@@ -7,14 +7,9 @@ from cpp cimport sparse
 OPERATORS = ("add", "subtract", "multiply", "divide")
 
 
-cdef bint is_floating(cpp.DType dtype) noexcept:
-    return dtype in (cpp.DType.f16, cpp.DType.bf16, cpp.DType.f32, cpp.DType.f64)
-
-
 cdef Frame frame_for_features(features, str name, rows="rows"):
     cdef Array array = import_array(features, name)
-    if not is_floating(array.native.view.dtype):
-        raise ArgumentTypeError(f"{name} is {array.dtype}; expected a floating-point type")
+    require_floating(array, name)
     require_shape(array, name, (rows, "channels"))
     return open_frame(features, array, name)
 
@@ -139,7 +134,7 @@ cdef cpp.Array running_statistic(
     Frame frame, source, str name, bint is_updated, const cpp.Array& other
 ) except *:
     if is_updated:
-        require_output(source, import_array(source, name), name, (wrap_array(other),))
+        require_updatable(source, name, other)
     return frame.read(source, name, (channels_of(frame),), arithmetic_dtype(frame))
 
 

@@ -1,6 +1,6 @@
 """Fast CUDA and CPU kernels for learning on pixels, points and voxels."""
 
-from pixvox import fields, sparse
+from pixvox import detect, fields, sparse
 from pixvox._core import (
     Array,
     Event,
@@ -56,6 +56,7 @@ __all__ = [
     "Stream",
     "asarray",
     "cuda_versions",
+    "detect",
     "device_count",
     "device_info",
     "empty",

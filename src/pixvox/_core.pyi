@@ -1,6 +1,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from types import TracebackType
-from typing import Any, Self, SupportsIndex, final
+from typing import Any, Self, SupportsIndex, TypeAlias, final
 
 from numpy.typing import DTypeLike, NDArray
 
@@ -476,3 +476,139 @@ def normalize_backward(
     is_training: bool,
     gradient: ArrayT,
 ) -> tuple[ArrayT, ArrayT, ArrayT]: ...
+
+_Pair: TypeAlias = tuple[int, int]
+_Spacing: TypeAlias = tuple[_Pair, _Pair, _Pair]
+_Coding: TypeAlias = tuple[float, float, float, tuple[float, ...] | None]
+_Shape: TypeAlias = tuple[int, ...]
+
+MAX_NARROW_TAPS: int
+
+@final
+class GpuConvolution:
+    @property
+    def problem(self) -> tuple[str, str, _Shape, _Shape, _Shape, bool]: ...
+    @property
+    def addresses(self) -> tuple[int, int, int, int]: ...
+    @property
+    def stream(self) -> Stream: ...
+    @property
+    def is_capturing(self) -> bool: ...
+    def workspace(self, size: int) -> int: ...
+
+def dense_conv(
+    x: ArrayT,
+    weight: AnyArray,
+    bias: AnyArray | None,
+    settings: _Spacing,
+    groups: int,
+    on_gpu: Callable[[GpuConvolution], None],
+) -> ArrayT: ...
+def dense_conv_backward(
+    gradient: AnyArray,
+    x: ArrayT,
+    weight: AnyArray,
+    settings: _Spacing,
+    groups: int,
+    wanted: tuple[bool, ...],
+    on_gpu: Callable[[GpuConvolution], None],
+) -> tuple[ArrayT | None, ArrayT | None, ArrayT | None]: ...
+def dense_norm(
+    x: ArrayT,
+    residual: AnyArray | None,
+    weight: AnyArray | None,
+    bias: AnyArray | None,
+    running_mean: AnyArray | None,
+    running_var: AnyArray | None,
+    is_training: bool,
+    rectifies: bool,
+    momentum: float,
+    epsilon: float,
+    wants_mask: bool,
+) -> tuple[ArrayT, ArrayT, ArrayT, ArrayT | None]: ...
+def dense_norm_backward(
+    gradient: AnyArray,
+    x: ArrayT,
+    weight: AnyArray | None,
+    mean: AnyArray,
+    inverse_deviation: AnyArray,
+    mask: AnyArray | None,
+    is_training: bool,
+    wants_residual: bool,
+) -> tuple[ArrayT, ArrayT, ArrayT, ArrayT | None]: ...
+def max_pool(
+    x: ArrayT, kernel: _Pair, settings: _Spacing, wants_winners: bool
+) -> tuple[ArrayT, Any]: ...
+def max_pool_backward(
+    gradient: ArrayT, winners: AnyArray, input_size: _Pair, kernel: _Pair, settings: _Spacing
+) -> ArrayT: ...
+def pair_ious(boxes: ArrayT, others: AnyArray) -> ArrayT: ...
+def code_boxes(
+    given: ArrayT, anchors: AnyArray, coding: _Coding, decodes: bool, anchors_last: bool
+) -> ArrayT: ...
+def match_anchors(
+    boxes: ArrayT,
+    labels: AnyArray,
+    offsets: AnyArray,
+    anchors: AnyArray,
+    threshold: float,
+    form: str,
+    coding: _Coding,
+) -> tuple[ArrayT, ArrayT]: ...
+def multibox_loss(
+    deltas: AnyArray,
+    logits: ArrayT,
+    targets: AnyArray,
+    labels: AnyArray,
+    anchors_last: bool,
+    negatives_per_positive: int,
+) -> tuple[ArrayT, ArrayT, ArrayT]: ...
+def multibox_backward(
+    deltas: AnyArray,
+    logits: ArrayT,
+    targets: AnyArray,
+    labels: AnyArray,
+    anchors_last: bool,
+    softmaxes: AnyArray,
+    weights: AnyArray,
+    gradient: AnyArray | None,
+) -> tuple[ArrayT, ArrayT]: ...
+def suppress(
+    boxes: ArrayT,
+    scores: AnyArray | None,
+    classes: AnyArray | None,
+    thresholds: tuple[float, float],
+    max_kept: int,
+) -> ArrayT: ...
+def suppress_padded(
+    boxes: ArrayT,
+    scores: AnyArray,
+    classes: AnyArray | None,
+    offsets: AnyArray | None,
+    thresholds: tuple[float, float],
+    max_kept: int,
+) -> tuple[ArrayT, ArrayT]: ...
+def detections(
+    deltas: AnyArray,
+    logits: ArrayT,
+    anchors: AnyArray,
+    anchors_last: bool,
+    coding: _Coding,
+    scoring: str,
+    thresholds: tuple[float, float],
+    max_per_class: int,
+    max_detections: int,
+) -> tuple[ArrayT, ArrayT, ArrayT, ArrayT, ArrayT]: ...
+def flip_images(
+    images: ArrayT,
+    boxes: AnyArray | None,
+    offsets: AnyArray | None,
+    layout: str,
+    width: float,
+    flips: AnyArray | None,
+    draw: tuple[float, int, AnyArray | int] | None,
+) -> tuple[ArrayT | None, ...]: ...
+def colour_matrices(settings: dict[str, Any], centre: float, like: ArrayT) -> ArrayT: ...
+def transform_colours(
+    images: ArrayT, matrix: AnyArray, layout: str, dtype: object, channels: int
+) -> ArrayT: ...

@@ -149,13 +149,16 @@ PIXVOX_SHARED uint32_t bits_of(float x) {
 #endif
 }
 
-PIXVOX_SHARED float power_of_two(int32_t exponent) {
-  const uint32_t bits = static_cast<uint32_t>(exponent + 127) << 23;
+PIXVOX_SHARED float float_of(uint32_t bits) {
 #ifdef __CUDA_ARCH__
   return __uint_as_float(bits);
 #else
   return __builtin_bit_cast(float, bits);
 #endif
+}
+
+PIXVOX_SHARED float power_of_two(int32_t exponent) {
+  return float_of(static_cast<uint32_t>(exponent + 127) << 23);
 }
 
 // The floor of the binary logarithm of a magnitude: -127 for zero, 128 if it is not finite.

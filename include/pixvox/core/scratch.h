@@ -64,7 +64,11 @@ class ScratchCall {
   void launch(const Operation& operation) {
     scratch().launch(operation);
   }
-  // A contiguous copy from this call's allocator.
+  // These three come from the call's allocator. `cast` takes a contiguous floating-point array.
+  Array allocate(const Shape& shape, DType dtype) {
+    return scratch().allocate(shape, dtype, "a temporary array");
+  }
+  Array cast(const Array& array, DType dtype);
   Array compacted(const Array& array);
 
  private:

@@ -1,0 +1,44 @@
+#include "pixvox/detect/nms.h"
+
+#include <vector>
+
+#include "../core/parallel.h"
+#include "suppression.h"
+
+namespace pixvox::detect {
+
+int64_t scratch_bytes(const Nms& op, Cpu) {
+  return op.batch.capacity * (sizeof(Box) + sizeof(Candidate));
+}
+
+void run(const Nms& op, Cpu) {
+  const int64_t count = op.batch.capacity;
+  Box* room = static_cast<Box*>(op.scratch);
+  Candidate* candidates = reinterpret_cast<Candidate*>(room + count);
+  cpu::launch_linear(count, [&](int64_t row) { candidates[row] = op.candidate(row); });
+  std::sort(candidates, candidates + count, [](const Candidate& a, const Candidate& b) {
+    return a.image == b.image && a.group != b.group ? a.group < b.group : a < b;
+  });
+  std::vector<int64_t> ends(op.batch.images);
+  for (int64_t image = 0; image < op.batch.images; ++image)
+    ends[image] = op.candidates_of(image, candidates).end;
+
+  cpu::run_tasks(op.batch.images, [&](int64_t image) {
+    const int64_t begin = image ? ends[image - 1] : 0;
+    Candidate *first = candidates + begin, *last = first;
+    Survivors survivors{room + begin};
+    for (int64_t i = begin, group = 0; i < ends[image]; ++i) {
+      const Candidate candidate = candidates[i];
+      if (candidate.group != group) survivors.count = 0, group = candidate.group;
+      if (survivors.count < op.max_kept &&
+          survivors.admit(op.boxes[candidate.row], op.iou_threshold))
+        *last++ = candidate;
+    }
+    std::sort(first, last);
+    op.counts[image] = lesser<int64_t>(last - first, op.max_kept);
+    for (int64_t place = 0; place < op.max_kept; ++place)
+      op.kept[image * op.max_kept + place] = place < last - first ? first[place].row : -1;
+  });
+}
+
+}  // namespace pixvox::detect

@@ -1,0 +1,217 @@
+// Batch norm over the last axis, and the sum that is a bias's gradient, as channel passes.
+// Bit i % 8 of a mask's byte i / 8 says whether the ReLU let value i through.
+#pragma once
+
+#include "pixvox/detect/channel_pass.h"
+
+namespace pixvox::detect {
+
+template <class T, int N>
+struct Input {
+  Pack<T, N> in;
+};
+
+// Floor: reading the input twice, and the residual and the result once.
+struct BatchNorm {
+  Channels channels;
+  const void *in, *residual;               // the residual is optional
+  const float *weight, *bias;              // both optional
+  float *running_mean, *running_variance;  // optional in training
+  bool is_training, rectifies;
+  float momentum, epsilon;
+  void* out;
+  float *mean, *inverse_deviation;
+  uint8_t* mask;  // optional
+  void* scratch;
+
+  static constexpr bool rewrites = true;
+  PIXVOX_SHARED bool sums() const { return is_training; }
+
+  template <class T, int N, class Access>
+  PIXVOX_SHARED Input<T, N> read(int64_t at) const {
+    return {Access::template load<N>(static_cast<const T*>(in) + at)};
+  }
+
+  template <class T, int N, class Access>
+  PIXVOX_SHARED Pack<T, N> read_again(int64_t at) const {
+    return residual ? Access::template load<N>(static_cast<const T*>(residual) + at) : Pack<T, N>{};
+  }
+
+  PIXVOX_SHARED float origin(int64_t, float first_value) const { return first_value; }
+
+  template <class T, int N>
+  PIXVOX_SHARED void add(Tally<N>& tally, const Input<T, N>& kept, const Pack<T, N>&) const {
+    PIXVOX_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const float distance = widened(kept.in[i]) - tally.origin[i];
+      tally.first[i] += distance, tally.second[i] += distance * distance;
+    }
+  }
+
+  PIXVOX_SHARED Totals totals(double origin, double first, double second, int count) const {
+    return {first + count * origin, second + origin * (2 * first + count * origin)};
+  }
+
+  PIXVOX_SHARED Factors conclude(int64_t channel, const Totals& totals, bool records) const {
+    float centre, variance, rounding = 0;
+    if (is_training) {
+      const double share = 1. / channels.rows, exact = totals.first * share;
+      centre = exact, rounding = exact - centre;
+      variance = greater(totals.second * share - exact * exact, 0.);
+    } else {
+      centre = running_mean[channel], variance = running_variance[channel];
+    }
+    const float inverse = 1 / sqrtf(variance + epsilon);
+    const float gain = inverse * (weight ? weight[channel] : 1);
+    if (records) mean[channel] = centre, inverse_deviation[channel] = inverse;
+    if (records && is_training && running_mean) {
+      const float unbiased = variance * (channels.rows / (channels.rows - 1.f));
+      running_mean[channel] = (1 - momentum) * running_mean[channel] + momentum * centre;
+      running_variance[channel] = (1 - momentum) * running_variance[channel] + momentum * unbiased;
+    }
+    return {centre, gain, 0, (bias ? bias[channel] : 0) - gain * rounding};
+  }
+
+  template <class Access, class T, int N>
+  PIXVOX_SHARED void write(int64_t at, const Input<T, N>& kept, const Pack<T, N>& added,
+                           const Factors (&factors)[N]) const {
+    Pack<T, N> results;
+    uint32_t bits = 0;
+    PIXVOX_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const Factors& by = factors[i];
+      const float value =
+          (widened(kept.in[i]) - by.centre) * by.gain + by.offset + widened(added[i]);
+      const bool is_cut = rectifies && value <= rounds_to_zero<T>;
+      results[i] = convert<T>(select(is_cut, 0.f, value));
+      bits |= uint32_t{!is_cut} << i;
+    }
+    Access::store(static_cast<T*>(out) + at, results);
+    if (N == 1 && mask && at % flat_pack) bits = bits << at % flat_pack | mask[at >> 3];
+    if (mask) mask[at >> 3] = bits;
+  }
+
+  // The largest f32 that does.
+  template <class T>
+  static constexpr float rounds_to_zero = std::is_same_v<T, __half> ? 0x1p-25f
+                                          : sizeof(T) == 2          ? 0x1p-134f
+                                                                    : 0;
+};
+PIXVOX_OPERATION_WITH_SCRATCH(BatchNorm);
+
+// Floor: reading the input and the gradient twice, and writing the two gradients.
+struct BatchNormBackward {
+  Channels channels;
+  const void *in, *out_gradient;
+  const float *weight, *mean, *inverse_deviation;  // the weight is optional
+  const uint8_t* mask;                             // optional
+  bool is_training;
+  void *in_gradient, *residual_gradient;  // the second is optional
+  float *weight_gradient, *bias_gradient;
+  void* scratch;
+
+  static constexpr bool rewrites = true;
+  PIXVOX_SHARED bool sums() const { return true; }
+
+  template <class T, int N>
+  struct Kept {
+    Pack<T, N> in, gradient;
+
+    PIXVOX_SHARED float passed(int i, uint32_t bits) const {
+      return select(bits >> i & 1, widened(gradient[i]), 0.f);
+    }
+  };
+
+  template <class T, int N, class Access>
+  PIXVOX_SHARED Kept<T, N> read(int64_t at) const {
+    return {Access::template load<N>(static_cast<const T*>(in) + at),
+            Access::template load<N>(static_cast<const T*>(out_gradient) + at)};
+  }
+
+  template <class T, int N, class Access>
+  PIXVOX_SHARED uint32_t read_again(int64_t at) const {
+    return mask ? mask[at >> 3] >> (N == 1 ? at % flat_pack : 0) : 0xff;
+  }
+
+  PIXVOX_SHARED float origin(int64_t channel, float) const { return mean[channel]; }
+
+  template <class T, int N>
+  PIXVOX_SHARED void add(Tally<N>& tally, const Kept<T, N>& kept, uint32_t bits) const {
+    PIXVOX_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const float gradient = kept.passed(i, bits);
+      tally.first[i] += gradient;
+      tally.second[i] += gradient * (widened(kept.in[i]) - tally.origin[i]);
+    }
+  }
+
+  PIXVOX_SHARED Totals totals(double, double first, double second, int) const {
+    return {first, second};
+  }
+
+  PIXVOX_SHARED Factors conclude(int64_t channel, const Totals& totals, bool) const {
+    const float inverse = inverse_deviation[channel], of_bias = totals.first;
+    const float gain = inverse * (weight ? weight[channel] : 1),
+                of_weight = totals.second * inverse;
+    weight_gradient[channel] = of_weight, bias_gradient[channel] = of_bias;
+    if (!is_training) return {0, gain, 0, 0};
+    const float share = -gain / channels.rows;
+    return {mean[channel], gain, share * inverse * of_weight, share * of_bias};
+  }
+
+  template <class Access, class T, int N>
+  PIXVOX_SHARED void write(int64_t at, const Kept<T, N>& kept, uint32_t bits,
+                           const Factors (&factors)[N]) const {
+    Pack<T, N> of_input, of_residual;
+    PIXVOX_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const Factors& by = factors[i];
+      const float gradient = kept.passed(i, bits);
+      const float distance = is_training ? widened(kept.in[i]) - by.centre : 0;
+      of_input[i] = convert<T>(by.gain * gradient + (by.slope * distance + by.offset));
+      of_residual[i] = convert<T>(gradient);
+    }
+    Access::store(static_cast<T*>(in_gradient) + at, of_input);
+    if (residual_gradient) Access::store(static_cast<T*>(residual_gradient) + at, of_residual);
+  }
+};
+PIXVOX_OPERATION_WITH_SCRATCH(BatchNormBackward);
+
+// Floor: reading the input.
+struct SumChannels {
+  Channels channels;
+  const void* in;
+  Reals out;
+  void* scratch;
+
+  static constexpr bool rewrites = false;
+  PIXVOX_SHARED bool sums() const { return true; }
+
+  template <class T, int N, class Access>
+  PIXVOX_SHARED Input<T, N> read(int64_t at) const {
+    return {Access::template load<N>(static_cast<const T*>(in) + at)};
+  }
+
+  template <class T, int N, class Access>
+  PIXVOX_SHARED int read_again(int64_t) const {
+    return 0;
+  }
+
+  PIXVOX_SHARED float origin(int64_t, float) const { return 0; }
+
+  template <class T, int N>
+  PIXVOX_SHARED void add(Tally<N>& tally, const Input<T, N>& kept, int) const {
+    PIXVOX_UNROLL
+    for (int i = 0; i < N; ++i) tally.first[i] += widened(kept.in[i]);
+  }
+
+  PIXVOX_SHARED Totals totals(double, double first, double, int) const { return {first, 0}; }
+
+  PIXVOX_SHARED Factors conclude(int64_t channel, const Totals& totals, bool) const {
+    out.set(channel, totals.first);
+    return {};
+  }
+};
+PIXVOX_OPERATION_WITH_SCRATCH(SumChannels);
+
+}  // namespace pixvox::detect

@@ -1,0 +1,65 @@
+"""Checks of the arguments that are not arrays."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, TypeAlias, cast
+
+from pixvox.errors import ArgumentError, ArgumentTypeError
+
+IntOrPair: TypeAlias = int | Sequence[int]
+Pair: TypeAlias = tuple[int, int]
+# Stride, padding and dilation.
+Spacing: TypeAlias = tuple[Pair, Pair, Pair]
+
+MAX_COUNT = 2**30
+MAX_FLOAT = 3.4e38
+_MAX_WINDOW = 2**15 - 1
+
+
+def integer(value: Any, name: str, least: int = 0, most: int = MAX_COUNT) -> int:
+    if type(value) is not int and not isinstance(value, Integral):
+        raise ArgumentTypeError(f"{name} is {value!r}; expected an integer")
+    if not least <= int(value) <= most:
+        raise ArgumentError(f"{name} is {value!r}; expected {least} to {most}")
+    return int(value)
+
+
+def number(value: Any, name: str, least: float = -MAX_FLOAT, most: float = MAX_FLOAT) -> float:
+    if type(value) is not float and not isinstance(value, Real):
+        raise ArgumentTypeError(f"{name} is {value!r}; expected a number")
+    if not least <= cast(float, value) <= most:
+        raise ArgumentError(f"{name} is {value!r}; expected {least:g} to {most:g}")
+    return float(value)
+
+
+def positive(value: Any, name: str) -> float:
+    return number(value, name, 1 / MAX_FLOAT)
+
+
+def fraction(value: Any, name: str) -> float:
+    return number(value, name, 0, 1)
+
+
+def two(value: Any, name: str) -> Sequence[Any]:
+    """One value stands for both."""
+    if not isinstance(value, tuple | list):
+        return value, value
+    if len(value) != 2:
+        raise ArgumentError(f"{name} is {value!r}; expected one number or two")
+    return value
+
+
+def pair(value: IntOrPair, name: str, least: int = 1) -> Pair:
+    first, second = two(value, name)
+    return integer(first, name, least, _MAX_WINDOW), integer(second, name, least, _MAX_WINDOW)
+
+
+def spacing(stride: IntOrPair, padding: IntOrPair, dilation: IntOrPair) -> Spacing:
+    return pair(stride, "stride"), pair(padding, "padding", 0), pair(dilation, "dilation")
+
+
+def require_instance(value: object, name: str, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise ArgumentTypeError(
+            f"{name} is of type {type(value).__name__}; expected {kind.__name__}"
+        )
