@@ -4,6 +4,8 @@ from pixvox._extras import needing_extra
 
 with needing_extra("torch"):
     from pixvox.torch._adam import Adam
+    from pixvox.torch._detect_boxes import DetectionDecoder, MultiboxLoss, RandomFlip
+    from pixvox.torch._detect_layers import BatchNorm2d, Conv2d, MaxPool2d
     from pixvox.torch._modules import Encoding, Field, Network
     from pixvox.torch._sparse_modules import (
         PerRow,
@@ -16,10 +18,16 @@ with needing_extra("torch"):
 
 __all__ = [
     "Adam",
+    "BatchNorm2d",
+    "Conv2d",
+    "DetectionDecoder",
     "Encoding",
     "Field",
+    "MaxPool2d",
+    "MultiboxLoss",
     "Network",
     "PerRow",
+    "RandomFlip",
     "SparseChannelwiseConv",
     "SparseConv",
     "SparseConvTranspose",

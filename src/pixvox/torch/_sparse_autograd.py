@@ -10,6 +10,7 @@ from pixvox.errors import ArgumentError
 from pixvox.sparse._convolution import Geometry, Onto, TensorT, convolve
 from pixvox.sparse._derivatives import Operation, detached, set_autograd
 from pixvox.sparse._tensor import require_tensor
+from pixvox.torch._precision import allows_tf32, autocast_dtype
 
 
 class SparseOperation(Function):
@@ -43,11 +44,6 @@ def _apply(operation: Operation, *inputs: Tensor | None) -> Any:
 set_autograd(_apply)
 
 
-def is_autocast(features: Tensor) -> bool:
-    device_type = "cuda" if features.is_cuda else "cpu"
-    return torch.is_autocast_enabled(device_type) and features.dtype != torch.float64
-
-
 def convolve_module(
     x: TensorT,
     weight: Tensor,
@@ -59,22 +55,19 @@ def convolve_module(
     """A weight of two axes is channel-wise."""
     require_tensor(x)
     features = x.features
-    is_cast = is_autocast(features)
-    if is_cast:
-        features = features.to(torch.get_autocast_dtype("cuda" if features.is_cuda else "cpu"))
+    dtype = autocast_dtype(features)
+    if dtype:
+        features = features.to(dtype)
         # The matrix kernels round f32 weights as they stage them, which saves a pass each way.
         if weight.dtype != torch.float32 or weight.dim() == 2:
             weight = weight.to(features.dtype)
             bias = None if bias is None else bias.to(features.dtype)
-    allows_tf32 = features.dtype == torch.float32 and weight.is_cuda and _allows_tf32()
-    return convolve(x, features, weight, bias, geometry, onto, activation, allows_tf32, is_cast)
-
-
-def _allows_tf32() -> bool:
-    # `allow_tf32` raises once its successor has been set, and both set the successor.
-    matmul = torch.backends.cuda.matmul
-    precision = getattr(matmul, "fp32_precision", None)
-    return bool(matmul.allow_tf32 if precision is None else precision == "tf32")
+    tf32 = (
+        features.dtype == torch.float32
+        and weight.is_cuda
+        and allows_tf32(torch.backends.cuda.matmul)
+    )
+    return convolve(x, features, weight, bias, geometry, onto, activation, tf32, dtype is not None)
 
 
 def multiply_rows(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

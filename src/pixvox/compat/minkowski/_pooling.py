@@ -10,7 +10,7 @@ from pixvox.compat.minkowski._tensor import SparseTensor, TensorField, target_of
 from pixvox.errors import ArgumentError
 from pixvox.sparse._convolution import Geometry
 from pixvox.sparse._pooling import Pooling, pool_with
-from pixvox.torch._sparse_autograd import is_autocast
+from pixvox.torch._precision import autocast_dtype
 
 
 def reduction_of(mode: PoolingMode) -> Pooling:
@@ -123,7 +123,7 @@ class MinkowskiBroadcastBase(MinkowskiModuleBase):
         if (
             self._mode != "copy"
             and isinstance(input_glob, SparseTensor)
-            and is_autocast(input_glob.F)
+            and autocast_dtype(input_glob.F)
         ):
             input_glob = input_glob._with(input_glob.F.to(input.dtype))
         return sparse.broadcast(input, input_glob, self._mode)

@@ -1,0 +1,19 @@
+"""PyTorch's switches for lower precision."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
+    """Return what autocast would round the tensor to, or None if it would leave it alone."""
+    device_type = "cuda" if tensor.is_cuda else "cpu"
+    is_cast = torch.is_autocast_enabled(device_type) and tensor.dtype != torch.float64
+    return torch.get_autocast_dtype(device_type) if is_cast else None
+
+
+def allows_tf32(backend: Any) -> bool:
+    # `allow_tf32` raises once its successor has been set, and both set the successor.
+    precision = getattr(backend, "fp32_precision", None)
+    return bool(backend.allow_tf32 if precision is None else precision == "tf32")
