@@ -30,7 +30,17 @@ def test_import_loads_no_framework_and_no_codec():
     result = run_python("import sys, pixvox; print(*sys.modules)")
     loaded = set(result.stdout.split())
     assert "pixvox._core" in loaded
-    assert not loaded & {"torch", "jax", "cupy", "PIL", "tqdm", "safetensors", "msgpack", "trimesh"}
+    assert not loaded & {
+        "torch",
+        "jax",
+        "cupy",
+        "PIL",
+        "tqdm",
+        "safetensors",
+        "msgpack",
+        "trimesh",
+        "cudnn",
+    }
 
 
 @pytest.mark.parametrize(
@@ -39,6 +49,7 @@ def test_import_loads_no_framework_and_no_codec():
         ("torch", "import pixvox.torch", "torch"),
         ("torch", "import pixvox.compat.tinycudann", "torch"),
         ("torch", "import pixvox.compat.minkowski", "torch"),
+        ("torch", "import pixvox.compat.ssd", "torch"),
         ("jax", "import pixvox.jax", "jax"),
         ("trimesh", "from pixvox._cli import main; main(['fit', 'a.obj'])", "mesh"),
     ],
@@ -75,6 +86,7 @@ def test_errors_are_also_built_in_ones(error, builtin):
         "docs/frameworks.md",
         "docs/sparse.md",
         "docs/minkowski.md",
+        "docs/detection.md",
     ],
 )
 def test_the_manuals_examples_run(page, tmp_path):

@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 Coordinates = NDArray[np.int32]
 Points = NDArray[np.float64]
 
-SCANS = Path(os.environ.get("PIXVOX_TEST_DATA", Path(__file__).parents[3] / "shared"), "data/scans")
+DATA = Path(os.environ.get("PIXVOX_TEST_DATA", Path(__file__).parents[3] / "shared"), "data")
+SCANS = DATA / "scans"
 
 # (cos, sin) of each batch item's turn about z: 0, 53, 113 and 208 degrees. They are
 # exact ratios, so that no coordinate depends on a platform's trigonometry.

@@ -1,8 +1,5 @@
 """asv's benchmarks of pixvox.sparse, on a GPU."""
 
-import importlib.util
-import statistics
-import time
 from typing import ClassVar
 
 import numpy as np
@@ -13,14 +10,9 @@ from pixvox.sparse._maps import kernel_links
 from pixvox.sparse._window import make_window
 
 from .clouds import CLOUDS, Coordinates, cloud, terrain
-from .timing import Work, median_seconds
+from .timing import Work, median_seconds, require_gpu, waited_seconds
 
 Clouds = dict[str, Coordinates]
-
-
-def _require(*modules: str) -> None:
-    if not pv.device_count() or not all(map(importlib.util.find_spec, modules)):
-        raise NotImplementedError(f"it needs {', '.join(['a GPU', *modules])}")
 
 
 def _random(*shape: int, scale: float = 1) -> pv.Array:
@@ -34,18 +26,6 @@ def replayed_seconds(work: Work) -> float:
     with graph:
         work()
     return median_seconds(graph.replay, "cuda")
-
-
-def waited_seconds(work: Work, warm_up: int = 10, repeats: int = 40) -> float:
-    """By the clock, from an idle GPU to an idle GPU: for work that reads a size back."""
-    seconds = []
-    for _ in range(warm_up + repeats):
-        pv.synchronize()
-        start = time.perf_counter()
-        work()
-        pv.synchronize()
-        seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds[warm_up:])
 
 
 def build_kernel_map(coordinates: pv.Array, for_training: bool = False) -> None:
@@ -76,7 +56,7 @@ class Convolution(_OnClouds):
     param_names: ClassVar = ["cloud", "channels"]
 
     def setup(self, clouds: Clouds, name: str, channels: int) -> None:
-        _require()
+        require_gpu()
         sites = clouds[name]
         self.x = pv.sparse.SparseTensor(_random(len(sites), channels), pv.asarray(sites, "cuda"))
         self.weight = _random(27, channels, channels, scale=0.05)
@@ -93,7 +73,7 @@ class KernelMap(_OnClouds):
     param_names: ClassVar = ["cloud", "use"]
 
     def setup(self, clouds: Clouds, name: str, use: str) -> None:
-        _require()
+        require_gpu()
 
     def track_build(self, clouds: Clouds, name: str, use: str) -> float:
         coordinates = pv.asarray(clouds[name], "cuda")
@@ -107,7 +87,7 @@ class Pruning(_OnClouds):
     param_names: ClassVar = ["cloud", "library"]
 
     def setup(self, clouds: Clouds, name: str, library: str) -> None:
-        _require("torch")
+        require_gpu("torch")
 
     def track_prune(self, clouds: Clouds, name: str, library: str) -> float:
         import torch
@@ -128,7 +108,7 @@ class UNetStep:
     timeout = 7200
 
     def setup(self, network: str, library: str) -> None:
-        _require("torch", library.replace("-", "_"))
+        require_gpu("torch", library.replace("-", "_"))
 
     def track_step(self, network: str, library: str) -> float:
         import torch
@@ -148,7 +128,7 @@ class Scaling:
     timeout = 300
 
     def setup(self, voxels: int) -> None:
-        _require()
+        require_gpu()
         self.coordinates = pv.asarray(terrain(voxels), "cuda")
         self.features, self.weight = (
             _random(self.coordinates.shape[0], 32),

@@ -1,5 +1,6 @@
 """Median times: between CUDA events on a GPU, and by the clock on the CPU."""
 
+import importlib.util
 import statistics
 import time
 from collections.abc import Callable
@@ -12,6 +13,11 @@ Work = Callable[[], object]
 
 def best_device() -> str:
     return "cuda" if pv.device_count() else "cpu"
+
+
+def require_gpu(*modules: str) -> None:
+    if not pv.device_count() or not all(map(importlib.util.find_spec, modules)):
+        raise NotImplementedError(f"it needs {', '.join(['a GPU', *modules])}")
 
 
 def _nothing() -> None:
@@ -49,3 +55,15 @@ def median_seconds(work: Work, device: str, prepare: Work = _nothing) -> float:
     # The first round loads kernels and records graphs, which stalls the host.
     _gpu_seconds(work, prepare, warm_up=16, repeats=0)
     return statistics.median(_gpu_seconds(work, prepare, warm_up=16, repeats=64))
+
+
+def waited_seconds(work: Work, warm_up: int = 10, repeats: int = 40) -> float:
+    """By the clock, from an idle GPU to an idle GPU: for work that reads a size back."""
+    seconds = []
+    for _ in range(warm_up + repeats):
+        pv.synchronize()
+        start = time.perf_counter()
+        work()
+        pv.synchronize()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds[warm_up:])
