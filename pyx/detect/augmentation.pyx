@@ -4,7 +4,7 @@ from libcpp cimport bool as cbool
 from cpp cimport core as cpp
 from cpp cimport detect
 
-LAYOUTS = ("NCHW", "NHWC")
+cdef tuple LAYOUTS = ("NCHW", "NHWC")
 
 
 cdef Frame frame_for_images(images, bint channels_last, channels="channels"):

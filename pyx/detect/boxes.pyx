@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 from cpp cimport core as cpp
 from cpp cimport detect
 
-FORMS = ("deltas", "ltrb", "xywh")
+cdef tuple FORMS = ("deltas", "ltrb", "xywh")
 
 
 cdef Frame frame_for_boxes(boxes):

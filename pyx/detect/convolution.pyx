@@ -5,7 +5,7 @@ from cpp cimport core as cpp
 from cpp cimport detect
 
 # In the order of detect.Solved.
-SOLVED = ("output", "input", "weight")
+cdef tuple SOLVED = ("output", "input", "weight")
 
 cdef enum:
     MAX_TAPS = 32767

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 from cpp cimport core as cpp
 from cpp cimport detect
 
-SCORINGS = ("softmax", "sigmoid")
+cdef tuple SCORINGS = ("softmax", "sigmoid")
 
 
 cdef void describe_nms(
