@@ -81,7 +81,7 @@ def main() -> None:
     parser.add_argument("-o", "--output", default="detections.png")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--layers", choices=["pixvox", "torch"], default="pixvox")
-    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--test-images", type=int, help="score only so many")

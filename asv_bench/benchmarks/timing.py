@@ -1,9 +1,10 @@
 """Median times: between CUDA events on a GPU, and by the clock on the CPU."""
 
 import importlib.util
+import itertools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import pixvox as pv
 from pixvox import _core
@@ -24,18 +25,26 @@ def _nothing() -> None:
     pass
 
 
-def _gpu_seconds(work: Work, prepare: Work, warm_up: int, repeats: int) -> list[float]:
-    marks = [(pv.Event(), pv.Event()) for _ in range(warm_up + repeats)]
+def _gpu_seconds(works: Sequence[Work], prepare: Work, repeats: int) -> list[float]:
+    marks = [(pv.Event(), pv.Event()) for _ in range(repeats * len(works))]
     # The GPU is kept busy while the host queues everything, so no interval includes a wait for it.
     ballast = pv.zeros(1 << 26, device="cuda")
     for _ in range(150):
         _core.scale(ballast, 1.0)
-    for start, end in marks:
+    for (start, end), work in zip(marks, itertools.cycle(works)):
         prepare()
         start.record()
         work()
         end.record()
-    return [end.seconds_since(start) for start, end in marks[warm_up:]]
+    return [end.seconds_since(start) for start, end in marks]
+
+
+def medians_in_turn(works: Sequence[Work], prepare: Work = _nothing) -> list[float]:
+    """Alternate calls on the GPU, which slows by up to a tenth once it meets its power limit."""
+    # The first round loads kernels and records graphs, which stalls the host.
+    _gpu_seconds(works, prepare, 16)
+    seconds = _gpu_seconds(works, prepare, 16 + 64)[16 * len(works) :]
+    return [statistics.median(seconds[i :: len(works)]) for i in range(len(works))]
 
 
 def _cpu_seconds(work: Work, prepare: Work, warm_up: int, repeats: int) -> list[float]:
@@ -52,9 +61,7 @@ def median_seconds(work: Work, device: str, prepare: Work = _nothing) -> float:
     """Time `work`. `prepare` runs before each repeat, outside the timed interval."""
     if device == "cpu":
         return statistics.median(_cpu_seconds(work, prepare, warm_up=2, repeats=9))
-    # The first round loads kernels and records graphs, which stalls the host.
-    _gpu_seconds(work, prepare, warm_up=16, repeats=0)
-    return statistics.median(_gpu_seconds(work, prepare, warm_up=16, repeats=64))
+    return medians_in_turn([work], prepare)[0]
 
 
 def waited_seconds(work: Work, warm_up: int = 10, repeats: int = 40) -> float:

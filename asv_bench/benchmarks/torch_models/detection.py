@@ -1,7 +1,6 @@
 """The detection workloads, in pixvox and in PyTorch. Each function returns seconds by case."""
 
 import json
-import statistics
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +14,7 @@ import pixvox.torch as fused
 from pixvox import detect
 
 from ..clouds import DATA
-from ..timing import Work, median_seconds, waited_seconds
+from ..timing import Work, medians_in_turn, waited_seconds
 
 sys.path.append(str(Path(__file__).parents[3] / "examples"))
 from ssd import stock
@@ -40,16 +39,8 @@ def captured(work: Work) -> Work:
     return replay
 
 
-def in_turns(replays: dict[tuple[str, ...], Work], rounds: int = 5) -> Times:
-    """The card slows by up to a tenth at its power limit, so no library may always come last."""
-    turns = [
-        {
-            key: median_seconds(replays[key], "cuda")
-            for key in sorted(replays, reverse=bool(turn % 2))
-        }
-        for turn in range(rounds)
-    ]
-    return {key: statistics.median(times[key] for times in turns) for key in replays}
+def in_turn(replays: dict[tuple[str, ...], Work]) -> Times:
+    return dict(zip(replays, medians_in_turn(list(replays.values())), strict=True))
 
 
 def images(channels: int, side: int, count: int = BATCH) -> Tensor:
@@ -77,7 +68,7 @@ def compare_layers(
         replays |= {
             (passes, library): replay for passes, replay in capture_passes(layer, inputs).items()
         }
-    return in_turns(replays)
+    return in_turn(replays)
 
 
 def batch_norm(channels: int, side: int, adds: bool, libraries: list[str]) -> Times:
@@ -143,7 +134,7 @@ def box_operations() -> Times:
         ]
         decoder = fused.DetectionDecoder(anchors, anchors_last=anchors_last)
         replays[(f"detections, {name}",)] = captured(partial(decoder, *heads))
-    return in_turns(replays, 1)
+    return in_turn(replays)
 
 
 def multibox_loss(libraries: list[str]) -> Times:
@@ -203,4 +194,4 @@ def training_step(library: str) -> Work:
 
 
 def training_steps(libraries: list[str]) -> Times:
-    return in_turns({(library,): captured(training_step(library)) for library in libraries}, 1)
+    return in_turn({(library,): captured(training_step(library)) for library in libraries})
