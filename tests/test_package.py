@@ -43,6 +43,15 @@ def test_import_loads_no_framework_and_no_codec():
     }
 
 
+@pytest.mark.parametrize("part", ["detect", "fields", "sparse"])
+def test_a_part_is_imported_alone_and_on_first_use(part):
+    result = run_python(f"import sys, pixvox; pixvox.{part}; print(*sys.modules)")
+    parts = {"pixvox.detect", "pixvox.fields", "pixvox.sparse"}
+    assert parts & set(result.stdout.split()) == {f"pixvox.{part}"}
+    assert part in dir(pv)
+    assert not hasattr(pv, f"{part}s_and_more")
+
+
 @pytest.mark.parametrize(
     ("missing", "code", "extra"),
     [

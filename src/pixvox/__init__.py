@@ -1,6 +1,8 @@
 """Fast CUDA and CPU kernels for learning on pixels, points and voxels."""
 
-from pixvox import detect, fields, sparse
+import importlib
+from typing import TYPE_CHECKING
+
 from pixvox._core import (
     Array,
     Event,
@@ -35,6 +37,19 @@ from pixvox.errors import (
     OutOfMemoryError,
     PixvoxError,
 )
+
+if TYPE_CHECKING:
+    from pixvox import detect, fields, sparse
+else:
+    # A program pays only for importing the parts that it uses.
+    def __getattr__(name):
+        if name not in ("detect", "fields", "sparse"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return importlib.import_module(f"{__name__}.{name}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __version__ = "0.1.0"
 
