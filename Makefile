@@ -6,7 +6,7 @@ NATIVE_SOURCES = $(shell find include cuda cpu host pyx -name '*.h' -o -name '*.
 # One architecture keeps the build short: this machine's GPU, or 9.0 if it has none.
 export PIXVOX_CUDA_ARCHS ?= native
 
-.PHONY: demo test lint format bench asv build clean
+.PHONY: demo test lint format bench asv bench-docs bench-site build clean
 
 demo: build .venv/demo.group
 	$(BIN)/pixvox fit "$$($(BIN)/python -c 'from matplotlib import cbook; print(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))')" \
@@ -33,6 +33,12 @@ bench: build .venv/test.group
 
 asv: build .venv/asv.group
 	$(BIN)/python asv_bench/record.py
+
+bench-docs: .venv/demo.group
+	$(BIN)/python -m asv_bench.report
+
+bench-site: .venv/asv.group
+	cd asv_bench && ../$(BIN)/asv publish
 
 build: .venv/installed
 	$(BIN)/python setup.py --quiet build_ext --inplace

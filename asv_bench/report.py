@@ -1,0 +1,183 @@
+"""Write the tables of docs/performance.md and the README's chart from the newest filed results."""
+
+import re
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from asv_bench import stated
+from asv_bench.filed import REFERENCE_CARD, RESULTS, Case, history, newest
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+PASSES = {"forward": "forward", "both": "both ways"}
+Values = dict[Case, float]
+
+
+class Row(NamedTuple):
+    """Times are in microseconds."""
+
+    work: str
+    workload: str
+    time: float
+    peer_time: float | None = None
+    peer: str = ""  # with a star if it was recorded separately
+    floor: float | None = None
+    memory: float | None = None
+
+
+def times_of(values: Values, benchmark: str) -> dict[tuple, float]:
+    return {case[1:]: 1e6 * value for case, value in values.items() if case[0] == benchmark}
+
+
+def field_rows(values: Values) -> Iterator[Row]:
+    steps, inferences = (
+        times_of(values, f"fields.Times.track_{name}") for name in ("step", "inference")
+    )
+    for name, (peer, _) in stated.FIELDS.items():
+        memory = values["fields.Memory.track_training_peak", name]
+        yield Row("Field, training step", name, steps[name,], peer, "tiny-cuda-nn*", None, memory)
+    for name, (_, peer) in stated.FIELDS.items():
+        yield Row("Field, inference", name, inferences[name,], peer, "tiny-cuda-nn*")
+    time = times_of(values, "drop_in.Nerfacto.track_forward_and_backward")[()]
+    yield Row("Fields through the drop-in", "nerfacto", time, stated.NERFACTO, "tiny-cuda-nn*")
+    for (variant,), time in times_of(values, "fields.Options.track_step").items():
+        yield Row("Field step with an option", variant, time)
+    yield Row(
+        "Field step with an option", "eikonal", times_of(values, "fields.Eikonal.track_step")[()]
+    )
+
+
+def sparse_rows(values: Values) -> Iterator[Row]:
+    for place, name in enumerate(["forward", "forward_and_backward"]):
+        work = f"Sparse convolution, {[*PASSES.values()][place]}"
+        for case, time in times_of(values, f"sparse.Convolution.track_{name}").items():
+            peer, floor = stated.SPARSE_CONVOLUTIONS[case][place]
+            yield Row(work, "{}, {} channels".format(*case), time, peer, "best of three*", floor)
+    maps = times_of(values, "sparse.KernelMap.track_build")
+    for work, use in (("Kernel map", "inference"), ("Kernel map with pair lists", "training")):
+        for cloud, peer in stated.KERNEL_MAPS.items():
+            yield Row(work, cloud, maps[cloud, use], peer, "spconv*")
+    yield from beside_peers("Pruning", times_of(values, "sparse.Pruning.track_prune"))
+    yield from beside_peers("MinkUNet step", times_of(values, "sparse.UNetStep.track_step"))
+    for (voxels,), time in times_of(values, "sparse.Scaling.track_time").items():
+        memory = values["sparse.Scaling.track_memory", voxels]
+        yield Row("New map and convolution", f"{voxels:,} voxels", time, memory=memory)
+
+
+def beside_peers(work: str, times: dict[tuple, float], floors: dict | None = None) -> Iterator[Row]:
+    """The keys are a workload and a library. The peer is the fastest of the other libraries."""
+    for (workload, library), time in times.items():
+        if library == "pixvox":
+            peers = [
+                (t, other)
+                for (name, other), t in times.items()
+                if name == workload and other != library
+            ]
+            peer_time, peer = min(peers)
+            peer = f"PyTorch, {peer}" if peer in ("eager", "compiled") else peer
+            yield Row(work, workload, time, peer_time, peer, (floors or {}).get(workload))
+
+
+def detection_rows(values: Values) -> Iterator[Row]:
+    layers = {
+        "BatchNorm": ("Batch norm", None, stated.BATCH_NORM_FLOORS),
+        "MaxPool": ("Max pooling", "64x150x150", {"64x150x150": stated.MAX_POOL_FLOORS}),
+        "Convolution": ("Dense convolution", None, {}),
+        "MatchingAndLoss": ("Matching and loss", "128 images", {}),
+    }
+    for benchmark, (work, only_workload, floors) in layers.items():
+        times = times_of(values, f"detect.{benchmark}.track_time")
+        for place, (passes, wording) in enumerate(PASSES.items()):
+            chosen = {
+                (only_workload or case[0], case[-1]): t
+                for case, t in times.items()
+                if case[-2] == passes
+            }
+            yield from beside_peers(
+                f"{work}, {wording}", chosen, {name: both[place] for name, both in floors.items()}
+            )
+    for (name,), time in times_of(values, "detect.Boxes.track_time").items():
+        yield Row("Boxes", name, time, floor=stated.BOX_FLOORS[name])
+    yield from beside_peers("NMS", times_of(values, "detect.Nms.track_time"))
+    steps = times_of(values, "detect.TrainingStep.track_time")
+    yield from beside_peers(
+        "SSD300 step", {("128 images", *case): time for case, time in steps.items()}
+    )
+
+
+def rows_by_part() -> dict[str, list[Row]]:
+    values = newest(history(RESULTS / REFERENCE_CARD))
+    parts = {"Fields": field_rows, "Sparse": sparse_rows, "Detection": detection_rows}
+    return {part: list(rows(values)) for part, rows in parts.items()}
+
+
+def mean_ratios(rows: list[Row]) -> dict[str, float]:
+    compared = [row for row in rows if row.peer_time]
+    return {
+        work: statistics.geometric_mean(
+            row.peer_time / row.time for row in compared if row.work == work
+        )
+        for work in dict.fromkeys(row.work for row in compared)
+    }
+
+
+def table(rows: list[Row]) -> str:
+    def figure(value: float | None) -> str:
+        return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
+
+    means = mean_ratios(rows)
+    lines = [
+        "| Work (mean ratio) | Workload | µs | Peer | Its µs | Ratio | Floor / µs | Peak MiB |",
+        "|---|---|--:|---|--:|--:|--:|--:|",
+    ]
+    for previous, row in zip([None, *rows], rows, strict=False):
+        title = (
+            f"**{row.work}** ({means[row.work]:.2f})" if row.work in means else f"**{row.work}**"
+        )
+        cells = [
+            "" if previous and previous.work == row.work else title,
+            row.workload,
+            figure(row.time),
+            row.peer.replace("*", "\\*"),
+            figure(row.peer_time),
+            f"{row.peer_time / row.time:.2f}" if row.peer_time else "",
+            f"{row.floor / row.time:.0%}" if row.floor else "",
+            f"{row.memory / 2**20:,.0f}" if row.memory else "",
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def with_current_table(page: str) -> str:
+    text = table([row for rows in rows_by_part().values() for row in rows])
+    return re.sub(
+        r"(?s)(?<=<!-- generated -->\n).*(?=<!-- end -->)", lambda _: f"\n{text}\n\n", page
+    )
+
+
+def draw_chart(path: Path) -> None:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7.5, 5.6), layout="constrained")
+    axes = figure.subplots()
+    for part, rows in rows_by_part().items():
+        means = mean_ratios(rows)
+        bars = axes.barh(list(means), list(means.values()), label=part)
+        axes.bar_label(bars, fmt="%.2f", padding=3)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xlabel("Speed on an H100, against the fastest peer (geometric mean)")
+    axes.margins(x=0.1, y=0.01)
+    axes.invert_yaxis()
+    axes.legend(frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    # The same results give the same file.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
+        figure.savefig(path, metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    page = DOCS / "performance.md"
+    page.write_text(with_current_table(page.read_text("utf-8")), "utf-8")
+    draw_chart(DOCS / "speed.svg")

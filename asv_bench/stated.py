@@ -1,0 +1,45 @@
+"""Peers' times that were recorded separately on an H100 80GB HBM3, and floors. All in microseconds.
+
+A floor is the larger of the bytes over 3.0 TB/s and the operations over 798 TFLOP/s.
+"""
+
+# tiny-cuda-nn 2.0: a step, and inference.
+FIELDS = {
+    "image": (446, 74),
+    "volume": (899, 191),
+    "rays": (762, 94),
+    "large": (3284, 309),
+    "small": (43, 12),
+    "mlp64": (592, 148),
+    "mlp128": (3192, 341),
+    "mlp256": (2035, 787),
+}
+NERFACTO = 3394
+
+# The best peer and the floor: forward, then forward and backward.
+SPARSE_CONVOLUTIONS = {
+    ("lidar", 32): ((80, 18), (448, 43)),
+    ("lidar", 64): ((139, 33), (726, 82)),
+    ("lidar", 128): ((323, 65), (1607, 172)),
+    ("lidar", 256): ((901, 230), (4930, 690)),
+    ("room", 32): ((37, 8), (213, 19)),
+    ("room", 64): ((68, 15), (341, 37)),
+    ("room", 128): ((147, 29), (691, 72)),
+    ("room", 256): ((361, 78), (2153, 233)),
+    ("surface", 32): ((250, 46), (883, 108)),
+    ("surface", 64): ((508, 99), (1963, 297)),
+    ("surface", 128): ((1338, 396), (5027, 1188)),
+    ("surface", 256): ((3523, 1584), (16248, 4751)),
+}
+# spconv 2.3.8.
+KERNEL_MAPS = {"lidar": 386, "room": 229, "surface": 656}
+
+# Forward, and forward and backward. Batch norm's count both reads of what a reduction needs twice.
+BATCH_NORM_FLOORS = {
+    "64x150x150 relu": (369, 983),
+    "64x75x75 add relu": (125, 313),
+    "128x38x38 add relu": (64, 161),
+    "256x38x38 add relu": (128, 321),
+}
+MAX_POOL_FLOORS = (169, 338)
+BOX_FLOORS = {"matching": 10, "detections, classes last": 16, "detections, anchors last": 16}

@@ -1,0 +1,60 @@
+import json
+import math
+
+import pytest
+
+from asv_bench import compare, report
+
+
+def file_runs(folder, *results):
+    """Commit i is named by the digit i. Each result is pixvox's time, and then a peer's."""
+    for commit, result in enumerate(results):
+        content = {
+            "commit_hash": str(commit) * 40,
+            "date": commit,
+            "result_columns": ["result", "params", "version"],
+            "results": {"Layer.track_time": [result, [["'pixvox'", "'eager'"]], "1"]},
+        }
+        (folder / f"{str(commit) * 8}-existing.json").write_text(json.dumps(content))
+
+
+def last_two(folder, count):
+    return compare.main([str(count - 2), str(count - 1), "--results", str(folder)])
+
+
+@pytest.mark.parametrize(
+    ("times", "status", "printed"),
+    [
+        ([100, 100.5, 100, 102], 0, "0 of 1 cases"),
+        ([100, 100.5, 100, 105], 1, "100 to 105 (measured noise 3%)"),
+        ([100, 105, 100, 110], 0, "0 of 1 cases"),
+        ([200, 100, 100.5, 100, 105], 1, "measured noise 3%"),
+        ([100, 108], 0, "0 of 1 cases"),
+        ([100, 115], 1, "assumed noise 10%"),
+        ([100, 50], 0, "better Layer.track_time pixvox"),
+        ([100, None], 1, "failed"),
+        ([None, 100], 0, "0 of 1 cases"),
+    ],
+)
+def test_a_regression_is_a_change_beyond_the_noise(tmp_path, capsys, times, status, printed):
+    # The peer slows down all the while, which is not our regression.
+    file_runs(tmp_path, *[[time, 2**i] for i, time in enumerate(times)])
+    assert last_two(tmp_path, len(times)) == status
+    assert printed in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("results", "message"),
+    [([[1, 1], [math.nan, math.nan]], "no case in common"), ([[1, 1]], "filed commits: 00000000")],
+)
+def test_nothing_to_compare_is_an_error(tmp_path, capsys, results, message):
+    file_runs(tmp_path, *results)
+    with pytest.raises(SystemExit, match="2"):
+        last_two(tmp_path, 2)
+    assert message in capsys.readouterr().err
+
+
+def test_the_manuals_table_is_that_of_the_filed_results():
+    page = (report.DOCS / "performance.md").read_text("utf-8")
+    emptied = page[: page.index("| Work (")] + page[page.index("<!-- end -->") :]
+    assert report.with_current_table(emptied) == page, "run 'make bench-docs'"
