@@ -2,7 +2,6 @@
 #include "../core/parallel.h"
 #include "pixvox/detect/augmentation.h"
 #include "pixvox/detect/matching.h"
-#include "pixvox/detect/pooling.h"
 
 namespace pixvox::detect {
 
@@ -13,7 +12,5 @@ PIXVOX_RUN_LOOP(FlipImages)
 PIXVOX_RUN_LOOP(FlipBoxes)
 PIXVOX_RUN_LOOP(BuildColourMatrices)
 PIXVOX_RUN_LOOP(TransformColours)
-PIXVOX_RUN_LOOP(MaxPool)
-PIXVOX_RUN_LOOP(MaxPoolBackward)
 
 }  // namespace pixvox::detect

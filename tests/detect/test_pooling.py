@@ -42,7 +42,7 @@ def check(device, rng, shape, dtype, kernel, stride, padding, dilation=1):
 
 
 @in_each_dtype
-@pytest.mark.parametrize("shape", [(2, 13, 10, 8), (3, 8, 77, 72), (1, 3, 4, 5)])
+@pytest.mark.parametrize("shape", [(2, 13, 10, 8), (3, 8, 77, 72), (2, 5, 6, 128), (1, 3, 4, 5)])
 @pytest.mark.parametrize(
     "window", [(3, 2, 1), (3, 2, 0), (2, 2, 0), (2, 2, 1), (3, 1, 1), (3, 2, (0, 1))]
 )
@@ -93,6 +93,10 @@ def test_a_window_of_padding_alone(device):
     )
     assert_equal(y, np.full((1, 1, 1, 2), -np.inf))
     assert_equal(detect.max_pool_backward(torch.ones_like(y), context), np.zeros((1, 1, 1, 2)))
+
+
+def test_a_pair_may_be_an_array():
+    assert detect.max_pool(torch.ones(1, 6, 6, 1), np.array([2, 3])).shape == (1, 3, 2, 1)
 
 
 def test_an_empty_batch(device):

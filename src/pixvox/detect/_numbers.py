@@ -42,11 +42,11 @@ def fraction(value: Any, name: str) -> float:
 
 def two(value: Any, name: str) -> Sequence[Any]:
     """One value stands for both."""
-    if not isinstance(value, tuple | list):
+    if not isinstance(value, tuple | list) and getattr(value, "ndim", 0) != 1:
         return value, value
     if len(value) != 2:
         raise ArgumentError(f"{name} is {value!r}; expected one number or two")
-    return value
+    return value[0], value[1]
 
 
 def pair(value: IntOrPair, name: str, least: int = 1) -> Pair:
