@@ -54,8 +54,7 @@ class Split(nn.Module):
         self.register_buffer("labels", labels)
 
     def inputs(self, pixels: Tensor, matrix: Tensor, dtype: torch.dtype) -> Tensor:
-        name = str(dtype).removeprefix("torch.")
-        images = detect.transform_colors(pixels, matrix, dtype=name, channels=INPUT_CHANNELS)
+        images = detect.transform_colors(pixels, matrix, dtype=dtype, channels=INPUT_CHANNELS)
         return images.permute(0, 3, 1, 2)
 
     def draw_batch(self, count: int, flip: RandomFlip, dtype: torch.dtype) -> tuple[Tensor, ...]:

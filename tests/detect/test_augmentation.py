@@ -117,9 +117,9 @@ def test_a_matrix_for_each_image(device, rng):
     ("source", "result"),
     [
         (torch.uint8, None),
-        (torch.uint8, "bfloat16"),
+        (torch.uint8, torch.bfloat16),
         (torch.float16, None),
-        (torch.bfloat16, "float32"),
+        (torch.bfloat16, torch.float32),
         (torch.float32, None),
     ],
 )
@@ -141,9 +141,7 @@ def test_colours_match_float64(device, rng, source, result, layout, matrices, ch
     want[..., :3] = (
         np.einsum("nij,nhwj->nhwi", each[:, :3, :3], pixels) + each[:, None, None, :3, 3]
     )
-    assert got.dtype == (
-        getattr(torch, result) if result else torch.float32 if source == torch.uint8 else source
-    )
+    assert got.dtype == (result or (torch.float32 if source == torch.uint8 else source))
     assert_rounded(nhwc(got) if layout == "NCHW" else got, torch.tensor(want))
 
 

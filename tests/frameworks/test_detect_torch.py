@@ -255,6 +255,11 @@ def test_second_derivatives_are_refused(rng):
         gradient.sum().backward()
 
 
+def test_anchors_are_checked_when_the_module_is_made():
+    with pytest.raises(pv.ArgumentError, match=r"anchors has shape \(4, 36\)"):
+        pvt.MultiboxLoss(ANCHORS.T)
+
+
 def test_a_refused_batch_leaves_the_statistics_alone():
     norm = pvt.BatchNorm2d(3)
     with pytest.raises(pv.ArgumentError, match=r"weight has shape \(3,\); expected \(4,\)"):

@@ -108,7 +108,9 @@ def transform_colors(
     Args:
         images: Four axes with three channels, in uint8, f16, bf16 or f32.
         matrix: ``(4, 4)``, or ``(images, 4, 4)``.
-        dtype: Of the result, such as "bfloat16". By default that of `images`, or f32 for bytes.
+        dtype: Of the result, or its name. By default that of `images`, or f32 for bytes.
         channels: Of the result. Those past the third are zeros, which suit tensor cores.
     """
+    if type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.")
     return _core.transform_colours(images, matrix, layout, dtype, integer(channels, "channels", 3))

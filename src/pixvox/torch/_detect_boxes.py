@@ -13,6 +13,7 @@ from pixvox._typing import AnyArray
 from pixvox.detect import BoxCoding, Detections
 from pixvox.detect._boxes import SSD_CODING, coding_numbers
 from pixvox.detect._numbers import fraction, integer, number
+from pixvox.errors import ArgumentError
 from pixvox.torch import _detect_passes as passes
 
 
@@ -23,6 +24,8 @@ class _WithAnchors(nn.Module):
     def __init__(self, anchors: AnyArray, coding: BoxCoding, **options: object) -> None:
         super().__init__()
         bits = torch.as_tensor(anchors).detach().float().clone().view(torch.int32)
+        if bits.dim() != 2 or bits.shape[1] != 4:
+            raise ArgumentError(f"anchors has shape {tuple(bits.shape)}; expected (anchors, 4)")
         self.register_buffer("_anchor_bits", bits, persistent=False)
         coding_numbers(coding)
         self._options = json.dumps({**options, "coding": dataclasses.asdict(coding)}, default=float)
