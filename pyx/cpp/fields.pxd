@@ -271,6 +271,7 @@ cdef extern from "pixvox/fields/trainer.h" namespace "pixvox::fields" nogil:
         const Params& trained()
         const Array& gradient()
         const Array& loss()
+        const Array& noise_draws()
 
 cdef extern from "pixvox/fields/image.h" namespace "pixvox::fields" nogil:
     void sample_image(

@@ -153,6 +153,10 @@ cdef class Trainer:
     def loss(self):
         return wrap_array(self.native.get().loss())
 
+    @property
+    def noise_draws(self):
+        return wrap_array(self.native.get().noise_draws())
+
 
 def trainer_generator_seed(uint32_t seed):
     return fields.trainer_generator_seed(seed)

@@ -6,6 +6,7 @@ cimport cython
 import itertools
 import numbers
 import operator
+import threading
 import weakref
 
 import numpy
@@ -103,14 +104,16 @@ cdef class CoordinateManager:
     cdef object serials
     cdef CoordinateKey current_origin
     cdef set batch_indices
-    cdef object uncounted
+    cdef list uncounted
+    # Guards the choice of names, and what the origin map is made from.
+    cdef object lock
     cdef object __weakref__
 
     def __cinit__(self, dimension):
         self.dimension = checked_dimension(dimension)
         self.token, self.serials = object(), itertools.count(1)
         self.maps, self.defaults, self.batch_indices = weakref.WeakValueDictionary(), [], set()
-        self.uncounted = []
+        self.uncounted, self.lock = [], threading.RLock()
 
     def __repr__(self):
         return f"CoordinateManager({self.dimension}, device={self.device!r}, keys={self.keys()})"
@@ -203,17 +206,19 @@ cdef class CoordinateManager:
         cdef CoordinateKey key = CoordinateKey.__new__(CoordinateKey)
         key.tensor_stride, key.name, key._sites, key.owner = tensor_stride, name, sites, self.token
         key.strided, key.own_links = {}, {}
-        # Another thread may have built the same map meanwhile.
-        key = self.maps.setdefault((tensor_stride, name), key)
+        with self.lock:
+            # Another thread may have built the same map meanwhile.
+            key = self.maps.setdefault((tensor_stride, name), key)
         if not name:
             self.defaults.append(key)
         return key
 
     def _add(self, Sites sites not None, tuple tensor_stride, name):
         """Register distinct sites under `name` if that is free, else under a fresh one."""
-        while name is None or (tensor_stride, name) in self.maps:
-            name = f"map-{next(self.serials)}"
-        return self.register(sites, tensor_stride, name)
+        with self.lock:
+            while name is None or (tensor_stride, name) in self.maps:
+                name = f"map-{next(self.serials)}"
+            return self.register(sites, tensor_stride, name)
 
     def _admit(self, Sites sites not None, str name):
         if sites.columns != 1 + self.dimension:
@@ -235,14 +240,19 @@ cdef class CoordinateManager:
             raise ArgumentError(
                 f"coordinates has {len(sites) - len(distinct)} repeated rows; expected none"
             )
-        key = self._add(distinct, tensor_stride, name)
-        self.uncounted = [*[each for each in self.uncounted if each()], weakref.ref(key)]
+        with self.lock:
+            key = self._add(distinct, tensor_stride, name)
+            self.uncounted = [*[each for each in self.uncounted if each()], weakref.ref(key)]
         return key, kept, owners
 
     def _origin(self, Sites also):
         """`also` are sites whose batch indices it must cover, whatever became of their source."""
         if self.device is None:
             raise ArgumentError("the manager has no maps yet; expected at least one")
+        with self.lock:
+            return self.updated_origin(also)
+
+    cdef CoordinateKey updated_origin(self, Sites also):
         zeros, known = (0,) * self.dimension, len(self.batch_indices)
         keys = [key for key in [each() for each in self.uncounted] if key is not None]
         lists = [key._sites for key in keys]
@@ -260,4 +270,5 @@ cdef class CoordinateManager:
 
     def _current_origin(self):
         """The origin map, if it is known to cover every inserted map."""
-        return None if self.uncounted else self.current_origin
+        with self.lock:
+            return None if self.uncounted else self.current_origin

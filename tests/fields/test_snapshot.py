@@ -47,28 +47,48 @@ NESTED = EMA(
 )
 
 
-@pytest.mark.parametrize("optimizer", [Adam(), NESTED], ids=["Adam", "all nested"])
-@pytest.mark.parametrize("name", ["state.msgpack", "state.json"])
-def test_training_resumes_where_it_stopped(device, rng, tmp_path, optimizer, name):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"optimizer": Adam()},
+        {"optimizer": NESTED},
+        {"optimizer": NESTED.nested},
+        {"optimizer": Batched(nested=Average(nested=EMA(nested=Adam())), batch_size_multiplier=4)},
+        {"perturbation_sigma": 0.1, "eikonal_weight": 0.1},
+    ],
+    ids=["Adam", "all nested", "partly smoothed", "smoothed twice", "noisy"],
+)
+@pytest.mark.parametrize(
+    ("name", "precision"), [("state.msgpack", "float16"), ("state.json", "float32")]
+)
+def test_training_resumes_bit_for_bit(device, rng, tmp_path, options, name, precision):
     batches = [smooth_batch(rng, 200) for _ in range(15)]
     first, second = (
-        Trainer(small_field(device, seed=seed, deterministic=True), optimizer=optimizer)
-        for seed in (1, 2)
+        Trainer(small_field(device, seed=seed, deterministic=True), **options) for seed in (1, 2)
     )
     first.learning_rate *= 2
     for batch in batches[:6]:
         first.step(*batch)
+    first.backward(*batches[0])
+    second.step(*batches[1])
 
-    first.save_snapshot(tmp_path / name, precision="float32")
+    first.save_snapshot(tmp_path / name, precision=precision)
     second.load_snapshot(tmp_path / name)
 
+    assert_close(second.field.get_params(), first.field.get_params(), 0)
     for batch in batches[6:]:
         first.step(*batch)
         second.step(*batch)
     assert (second.n_steps, second.learning_rate) == (15, first.learning_rate)
-    assert_close(
-        second.field.get_params(), first.field.get_params(), 0 if optimizer == Adam() else 1e-6
-    )
+    assert_close(second.field.get_params(), first.field.get_params(), 0)
+
+
+def test_loading_drops_a_gradient_gathered_before(rng, tmp_path):
+    trainer = Trainer(small_field("cpu"))
+    trainer.save_snapshot(tmp_path / "state")
+    trainer.backward(*smooth_batch(rng, 10))
+    trainer.load_snapshot(tmp_path / "state")
+    assert not trainer.get_gradient().numpy().any()
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, zlib.compress])

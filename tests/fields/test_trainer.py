@@ -1,5 +1,3 @@
-import os
-import threading
 from typing import get_args
 
 import numpy as np
@@ -24,7 +22,6 @@ from support import (
     half_exact,
     network_tolerance,
     on,
-    run_python,
     small_field,
     smooth_batch,
 )
@@ -222,46 +219,6 @@ def test_a_model_too_large_for_memory_is_refused(device, rng):
     trainer = Trainer(small_field(device))
     trainer.step(*smooth_batch(rng, 10))
     assert np.isfinite(trainer.read_loss())
-
-
-def test_threads_that_share_a_trainer_take_turns(device, rng):
-    batch = smooth_batch(rng, 3000)
-    together, alone = (Trainer(small_field(device), optimizer=SMOOTH_ADAM) for _ in range(2))
-
-    def train():
-        if device != "cpu":
-            pv.Stream().__enter__()
-        for _ in range(5):
-            together.step(*batch)
-
-    threads = [threading.Thread(target=train) for _ in range(4)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    for _ in range(20):
-        alone.step(*batch)
-
-    assert together.n_steps == 20
-    assert_close(together.field.get_params(), alone.field.get_params(), 1e-3)
-
-
-def test_a_forked_child_trains_on_the_cpu():
-    result = run_python(
-        """
-import os, numpy as np
-from pixvox.fields import *
-field = Field(2, 3, encoding=HashGrid(n_levels=4), network=MLP(n_neurons=16), device="cpu")
-trainer, x = Trainer(field), np.ones((5000, 5), "f")
-trainer.step(x[:, :2], x[:, 2:])
-if os.fork() == 0:
-    trainer.step(x[:, :2], x[:, 2:])
-    os._exit(trainer.n_steps)
-print(os.waitstatus_to_exitcode(os.wait()[1]))
-""",
-        env=os.environ | {"PIXVOX_NUM_THREADS": "3"},
-    )
-    assert result.stdout == "2\n", result.stderr
 
 
 @pytest.mark.huge

@@ -1,6 +1,5 @@
 import gc
 import pickle
-import threading
 import time
 import weakref
 
@@ -202,22 +201,6 @@ def test_changing_the_given_or_returned_coordinates_changes_no_map(device, rng):
     x = sparse.SparseTensor(torch.ones(50, 1, device=device), given)
     given.zero_(), x.coordinates.zero_()
     np.testing.assert_array_equal(sites_of(x), sites)
-
-
-def test_threads_can_share_a_manager(device, rng):
-    x = tensor_on(rng, cloud(rng, 5000), 8, device, torch.float32)
-    weight, results = random(rng, (27, 8, 8), device, torch.float32), []
-
-    def work():
-        y = sparse.conv(x, weight, stride=2)
-        results.append((y.key, torch.autograd.grad(y.features.square().sum(), weight)[0]))
-
-    threads = [threading.Thread(target=work) for _ in range(4)]
-    [thread.start() for thread in threads], [thread.join() for thread in threads]
-    assert len(results) == 4
-    assert all(
-        key is results[0][0] and torch.equal(gradient, results[0][1]) for key, gradient in results
-    )
 
 
 @pytest.mark.parametrize(

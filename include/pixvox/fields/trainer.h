@@ -78,6 +78,7 @@ class Trainer {
   const Params& trained() const { return trained_; }
   const Array& gradient() const { return gradient_; }
   const Array& loss() const { return loss_value_; }
+  const Array& noise_draws() const { return noise_draws_; }
 
  private:
   // What a recorded step has frozen.

@@ -1,3 +1,4 @@
+import threading
 import weakref
 from dataclasses import dataclass
 from typing import Any, Generic, Self
@@ -74,6 +75,8 @@ class Field:
         self._encoding = encoding
         self._network = network
         self._trainers: weakref.WeakSet[_core.Trainer] = weakref.WeakSet()
+        # Whatever changes or copies the parameters takes turns; evaluation does not.
+        self._lock = threading.RLock()
         self.metadata: dict[str, Any] = {}
 
         self._generator_seed = _core.trainer_generator_seed(check_seed("seed", seed))
@@ -225,7 +228,8 @@ class Field:
 
     def get_params(self) -> _core.Array:
         """Return a copy of the parameters, float32 ``(n_params,)``: network, then encoding."""
-        return self._weights.copy()
+        with self._lock:
+            return self._weights.copy()
 
     def set_params(self, params: AnyArray) -> None:
         """Overwrite the parameters with float32 or half ``(n_params,)`` from any device."""
@@ -233,10 +237,11 @@ class Field:
         if params.dtype in ("float16", "bfloat16") and params.shape == (self.n_params,):
             narrow, params = params, _core.empty(params.shape, device=params.device)
             _core.trim_and_cast(narrow, params)
-        _core.overwrite(self._weights, params, "params")
-        self._update_working_weights()
-        for trainer in self._trainers:
-            trainer.adopt_model()
+        with self._lock:
+            _core.overwrite(self._weights, params, "params")
+            self._update_working_weights()
+            for trainer in self._trainers:
+                trainer.adopt_model()
 
     def save(self, path: FilePath) -> None:
         """Write a safetensors file. Whatever was at `path` stays until the new file is whole."""
@@ -246,7 +251,7 @@ class Field:
             encoding=self.encoding,
             network=self.network,
             precision=self.precision,
-            params=self._weights.numpy(),
+            params=self._params_on_host(),
             metadata=dict(self.metadata),
         )
         _model_file.write(path, saved)
@@ -273,7 +278,7 @@ class Field:
         `precision` is "float16" or "float32"; by default the first only if it is the field's.
         """
         snapshots.write(
-            path, snapshots.of_params(self._weights.numpy(), self._snapshot_dtype(precision))
+            path, snapshots.of_params(self._params_on_host(), self._snapshot_dtype(precision))
         )
 
     @classmethod
@@ -314,6 +319,10 @@ class Field:
         field = cls(*dims, encoding=layout.encoding, network=network, **options)
         field.set_params(layout.widened(params))
         return field
+
+    def _params_on_host(self) -> NDArray[np.float32]:
+        with self._lock:
+            return self._weights.copy("cpu").numpy()
 
     def _snapshot_dtype(self, precision: Precision | None) -> np.dtype[Any]:
         default = "float16" if self.precision == "float16" else "float32"

@@ -20,6 +20,8 @@ _SMOOTHED_KEYS = {
 }
 # tiny-cuda-nn may leave these out, or has no such thing.
 _OPTIONAL = {"param_steps", "non_matrix_second_moment", "running_total"}
+# Ours alone: the float32 originals of those blobs beside it that were rounded.
+_UNROUNDED_KEY = "unrounded"
 _step_count = rules.whole(0, 2**32 - 1)
 
 Writes = list[Callable[[], None]]
@@ -90,9 +92,11 @@ class OptimizerState:
 
         saved["nested"] = self.nested[0]._save(below, dtype, factor * decay)
         if type(config) in _SMOOTHED_KEYS:
-            saved[_SMOOTHED_KEYS[type(config)]] = snapshots.narrowed(inference, dtype)
-        if isinstance(config, optimizers.Average):
-            saved["weights_samples_binary"] = snapshots.narrowed(arrays["weights_samples"], dtype)
+            weights = {_SMOOTHED_KEYS[type(config)]: inference}
+            if isinstance(config, optimizers.Average):
+                weights["weights_samples_binary"] = arrays["weights_samples"]
+            saved |= {key: snapshots.narrowed(values, dtype) for key, values in weights.items()}
+            saved[_UNROUNDED_KEY] = {} if dtype == np.float32 else weights
         elif isinstance(config, optimizers.ExponentialDecay):
             saved |= {"learning_rate": self.learning_rate, "learning_rate_factor": decay}
         elif isinstance(config, optimizers.Batched):
@@ -116,6 +120,7 @@ class OptimizerState:
         Smoothed weights go to `inference`. `rate` overrides one that enclosing optimizers scaled.
         """
         config, saved = self._config, rules.json_object("optimizer", given)
+        saved = saved | rules.json_object(_UNROUNDED_KEY, saved.get(_UNROUNDED_KEY, {}))
         count, decay, own_rate = len(inference), 1.0, 1.0
         arrays = self._stored_arrays(saved, count)
 
@@ -151,7 +156,7 @@ class OptimizerState:
             steps = self.nested[0]._load(snapshots.member(saved, "nested"), below, writes, rate)
             if "nested_inference" in self._arrays:
                 arrays["nested_inference"] = below
-            if isinstance(config, optimizers.Average):
+            if isinstance(config, optimizers.Average) and _UNROUNDED_KEY not in saved:
                 # tiny-cuda-nn's mean is off from its ring's by the initial weights, for ever.
                 ring = arrays["weights_samples"].reshape(config.n_samples, count)
                 ring += inference - ring.mean(axis=0)

@@ -2,6 +2,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pixvox import _core
 from pixvox._typing import AnyArray, ArrayT, FilePath
@@ -22,14 +23,17 @@ from pixvox.fields._registry import BUILT_IN
 
 # In the order of the C++ enum.
 GradientMode: TypeAlias = Literal["Accumulate", "Overwrite", "Ignore"]
+Floats: TypeAlias = NDArray[np.float32]
 
 _GRADIENT_MODES = get_args(GradientMode)
 _gradient_mode = rules.one_of(*_GRADIENT_MODES)
 _FORWARD, _BACKWARD, _STEP = range(3)
 _DEFAULT_LOSS = RelativeL2()
 _DEFAULT_OPTIMIZER = Adam()
-# tiny-cuda-nn saves no master weights, and passes over a key that it does not know.
+# tiny-cuda-nn saves none of these, and passes over a key that it does not know.
 _MASTER_KEY = "master_params_binary"
+_GRADIENT_KEY = "pending_gradient_binary"
+_NOISE_KEY = "noise_generator_binary"
 
 
 class Trainer:
@@ -40,7 +44,7 @@ class Trainer:
     ``targets``, is the density that each was sampled with, and divides its term of the loss.
 
     On a GPU, calls return before their work has ended; only `read_loss`, `learning_rate`,
-    `n_steps` and snapshots wait for it.
+    `n_steps` and snapshots wait for it. Threads may share a trainer: their calls take turns.
 
     Args:
         field: What is trained.
@@ -76,7 +80,8 @@ class Trainer:
             optimizer_options(optimizer),
         )
         self._adopt_config(loss, optimizer)
-        field._trainers.add(self._native)
+        with field._lock:
+            field._trainers.add(self._native)
 
     @property
     def field(self) -> Field:
@@ -183,7 +188,8 @@ class Trainer:
 
     def optimizer_step(self) -> None:
         """Apply the gradient gathered so far, and clear it."""
-        self._native.optimizer_step()
+        with self._field._lock:
+            self._native.optimizer_step()
 
     def input_gradient(self, inputs: ArrayT, output: int = 0) -> ArrayT:
         """Return `Field.input_gradient`. The gradient gathered so far stays as it is."""
@@ -195,29 +201,38 @@ class Trainer:
 
     def get_gradient(self) -> _core.Array:
         """Return a copy of the gradient gathered so far, float32 ``(n_params,)``."""
-        return self._native.gradient.copy()
+        with self._field._lock:
+            return self._native.gradient.copy()
 
     def set_gradient(self, gradient: AnyArray) -> None:
         """Overwrite the gradient gathered so far with float32 ``(n_params,)`` from any device."""
-        _core.overwrite(self._native.gradient, gradient, "gradient")
+        with self._field._lock:
+            _core.overwrite(self._native.gradient, gradient, "gradient")
 
     def update_hyperparams(self, update: Mapping[str, Any]) -> None:
         """Change the keys given under "optimizer" and "loss". The optimizer keeps its state."""
         update = rules.json_object("update", update)
         warn_of_unknown(update, BUILT_IN, "the update")
         changes = update.get("optimizer", {})
-        optimizer = hyperparams.updated_optimizer(self._optimizer, changes)
-        self._configure(hyperparams.updated_loss(self._loss, update.get("loss", {})), optimizer)
-        for state, rate in hyperparams.new_rates(self._state, optimizer, changes):
-            state.learning_rate = rate
+        with self._field._lock:
+            optimizer = hyperparams.updated_optimizer(self._optimizer, changes)
+            self._configure(hyperparams.updated_loss(self._loss, update.get("loss", {})), optimizer)
+            for state, rate in hyperparams.new_rates(self._state, optimizer, changes):
+                state.learning_rate = rate
 
     def save_snapshot(self, path: FilePath, *, precision: Precision | None = None) -> None:
-        """Write what `Field.save_snapshot` does, and the optimizer's state."""
-        dtype = self._field._snapshot_dtype(precision)
-        inference = self._native.read(self._field._weights)
-        snapshot = snapshots.of_params(inference, dtype)
-        snapshot[_MASTER_KEY] = self._native.read(self._native.trained_weights[0])
-        snapshot["optimizer"] = self._state._save(inference, dtype)
+        """Write what `Field.save_snapshot` does, and all that training needs to go on exactly."""
+        dtype, read = self._field._snapshot_dtype(precision), self._native.read
+        with self._field._lock:
+            inference = read(self._field._weights)
+            snapshot = snapshots.of_params(inference, dtype)
+            snapshot[_MASTER_KEY] = read(self._native.trained_weights[0])
+            snapshot["optimizer"] = self._state._save(inference, dtype)
+            if (gradient := read(self._native.gradient)).any():
+                snapshot[_GRADIENT_KEY] = gradient
+            if self._extras["perturbation_sigma"]:
+                start = self._extras["noise_seed"], self._extras["first_noise_draw"]
+                snapshot[_NOISE_KEY] = np.array([*start, read(self._native.noise_draws)[0]], "<u8")
         snapshots.write(path, snapshot)
 
     def load_snapshot(self, path: FilePath) -> None:
@@ -225,31 +240,52 @@ class Trainer:
         field = self._field
         writes: Writes = []
         with snapshots.reading(path) as snapshot:
-            stored = snapshots.params_of(snapshot)
-            layout = checkpoints.layout_of(
-                len(stored),
-                "it",
-                field.n_input_dims,
-                field.encoding,
-                field.network,
-                field.n_output_dims,
-            )
-            if layout.encoding != field.encoding:
-                raise ValueError("its length fits the grid with exact_resolutions=True")
-            inference = layout.widened(stored)
-            master = inference.copy()
-            if _MASTER_KEY in snapshot:
-                master = snapshots.blob(snapshot, _MASTER_KEY, len(master), np.float32).copy()
+            inference, master = self._stored_weights(snapshot)
             if "optimizer" in snapshot:
                 self._state._load(snapshot["optimizer"], inference, writes)
+                self._load_progress(snapshot, writes)
         checkpoints.tell_of_index_rule(field.n_input_dims, field.encoding, HOW_TO_SWITCH_RULE)
-        field.set_params(inference)
-        trained, working = self._native.trained_weights
-        trained.copy_from(master)
-        if working.dtype != trained.dtype:
-            _core.trim_and_cast(trained, working)
-        for write in writes:
-            write()
+        with field._lock:
+            field.set_params(inference)
+            trained, working = self._native.trained_weights
+            trained.copy_from(master)
+            if working.dtype != trained.dtype:
+                _core.trim_and_cast(trained, working)
+            for write in writes:
+                write()
+
+    def _stored_weights(self, snapshot: Mapping[str, Any]) -> tuple[Floats, Floats]:
+        """Return those for inference, which a smoothing optimizer then replaces, and the master."""
+        field, stored = self._field, snapshots.params_of(snapshot)
+        layout = checkpoints.layout_of(
+            len(stored),
+            "it",
+            field.n_input_dims,
+            field.encoding,
+            field.network,
+            field.n_output_dims,
+        )
+        if layout.encoding != field.encoding:
+            raise ValueError("its length fits the grid with exact_resolutions=True")
+        inference = master = layout.widened(stored)
+        if _MASTER_KEY in snapshot:
+            master = snapshots.blob(snapshot, _MASTER_KEY, len(inference), np.float32)
+        return (master if "optimizer" in snapshot else inference).copy(), master.copy()
+
+    def _load_progress(self, snapshot: Mapping[str, Any], writes: Writes) -> None:
+        """Append what restores the gradient not yet applied, and the noise not yet drawn."""
+        gradient = np.zeros(self._field.n_params, np.float32)
+        if _GRADIENT_KEY in snapshot:
+            gradient[:] = snapshots.blob(snapshot, _GRADIENT_KEY, len(gradient), np.float32)
+        writes.append(lambda: self.set_gradient(gradient))
+        if _NOISE_KEY in snapshot:
+            generator = snapshots.blob(snapshot, _NOISE_KEY, 3, "<u8").tolist()
+            writes.append(lambda: self._set_noise(*generator))
+
+    def _set_noise(self, seed: int, first_draw: int, draws: int) -> None:
+        self._extras |= {"noise_seed": seed, "first_noise_draw": first_draw}
+        self._configure(self._loss, self._optimizer)
+        self._native.noise_draws.copy_from(np.array([draws], np.uint64))
 
     def _run(
         self,
@@ -272,7 +308,9 @@ class Trainer:
             "gradient_mode": _GRADIENT_MODES.index(_gradient_mode("gradient_mode", gradient_mode)),
         }
         given = output_gradient if is_external else targets
-        self._native.run(which, inputs, given, pdf, self._field._max_level, input_gradient, options)
+        max_level = self._field._max_level
+        with self._field._lock:
+            self._native.run(which, inputs, given, pdf, max_level, input_gradient, options)
 
     def _loss_options(self, loss: Loss | ConstantGradient) -> dict[str, Any]:
         require_kind("loss", loss, Loss | ConstantGradient)
@@ -284,8 +322,9 @@ class Trainer:
         return loss_options(loss, self._field.device) | self._extras
 
     def _configure(self, loss: Loss | ConstantGradient, optimizer: Optimizer) -> None:
-        self._native.configure(self._loss_options(loss), optimizer_options(optimizer))
-        self._adopt_config(loss, optimizer)
+        with self._field._lock:
+            self._native.configure(self._loss_options(loss), optimizer_options(optimizer))
+            self._adopt_config(loss, optimizer)
 
     def _adopt_config(self, loss: Loss | ConstantGradient, optimizer: Optimizer) -> None:
         self._loss, self._optimizer = loss, optimizer

@@ -1,0 +1,34 @@
+"""Files that released versions wrote. They must always load, so none is ever written anew."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pixvox.fields import EMA, MLP, Adam, Composite, Field, HashGrid, OneBlob, Part, Trainer
+from support import assert_close, network_tolerance, on
+
+STORED = Path(__file__).with_name("stored")
+GRID = HashGrid(n_levels=3, log2_hashmap_size=6, base_resolution=3, per_level_scale=2.0)
+ENCODING = Composite(nested=[Part(GRID, 2), Part(OneBlob(n_bins=4), 1)])
+NETWORK = MLP(n_neurons=16, n_hidden_layers=1)
+
+
+def test_a_model_of_format_version_1(device):
+    field = Field.load(STORED / "model_v1.safetensors", device=device)
+
+    assert (field.encoding, field.network, field.precision) == (ENCODING, NETWORK, "float16")
+    assert field.metadata["note"] == "the outputs are what it gave for the inputs, to ±1e-6"
+    outputs = field(on(device, field.metadata["inputs"]))
+    assert_close(outputs, field.metadata["outputs"], network_tolerance(device))
+
+
+def test_the_trainer_that_made_it(device):
+    model = Field.load(STORED / "model_v1.safetensors", device="cpu")
+    field = Field(3, 2, encoding=ENCODING, network=NETWORK, device=device)
+    trainer = Trainer(field, optimizer=EMA(nested=Adam()), perturbation_sigma=0.01)
+
+    trainer.load_snapshot(STORED / "trainer_v1.msgpack")
+
+    assert (trainer.n_steps, trainer.learning_rate) == (300, np.float32(0.01))
+    assert_close(field.get_params(), model.get_params(), 0)
+    assert trainer.get_gradient().numpy().any()
