@@ -5,6 +5,7 @@
 #include <dlpack/dlpack.h>
 
 #include "pixvox/core/array.h"
+#include "python_bridge.h"
 
 namespace pixvox::python {
 
@@ -77,7 +78,7 @@ template <class Managed>
 Imported import_tensor(Managed* managed, const char* name) {
   Imported imported;
   imported.owner = std::shared_ptr<Managed>(managed, [](Managed* held) {
-    if (held->deleter && Py_IsInitialized()) held->deleter(held);
+    if (held->deleter && Py_IsInitialized()) entering_python([&] { held->deleter(held); });
   });
   if constexpr (is_versioned<Managed>) {
     if (managed->version.major != DLPACK_MAJOR_VERSION) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Python.h>
+#include <unistd.h>
 
 #include <memory>
 
@@ -30,14 +31,29 @@ inline void raise_current_exception() {
   }
 }
 
+// At exit, Python before 3.14 ends a daemon thread that asks for the GIL by unwinding its stack,
+// which aborts the process if a destructor is on it. The thread sleeps instead, as in 3.14.
+template <class Action>
+auto entering_python(Action&& action) {
+  try {
+    return action();
+  } catch (const std::exception&) {
+    throw;
+  } catch (...) {
+    for (;;) pause();
+  }
+}
+
 // A reference that any thread may drop, with or without the GIL.
 inline std::shared_ptr<void> hold(PyObject* object) {
   Py_IncRef(object);
   return {object, [](PyObject* held) {
             if (!Py_IsInitialized()) return;
-            const PyGILState_STATE state = PyGILState_Ensure();
-            Py_DecRef(held);
-            PyGILState_Release(state);
+            entering_python([&] {
+              const PyGILState_STATE state = PyGILState_Ensure();
+              Py_DecRef(held);
+              PyGILState_Release(state);
+            });
           }};
 }
 
@@ -47,7 +63,7 @@ using AllocatorCall = std::shared_ptr<Storage> (*)(void* allocator, int64_t, con
 inline Allocator as_allocator(PyObject* allocator, AllocatorCall call) {
   if (allocator == Py_None) return {};
   return [held = hold(allocator), call](int64_t bytes, const Stream& stream) {
-    auto storage = call(held.get(), bytes, stream);
+    auto storage = entering_python([&] { return call(held.get(), bytes, stream); });
     if (!storage) fail(ErrorKind::out_of_memory, "the allocator failed");
     return storage;
   };
@@ -57,13 +73,13 @@ inline Allocator as_allocator(PyObject* allocator, AllocatorCall call) {
 using CompilerCall = bool (*)(void* compiler, const std::string&, int, bool, std::string& code);
 
 inline void use_compiler(PyObject* compiler, CompilerCall call) {
-  set_compiler(
-      [held = hold(compiler), call](const std::string& source, int capability, bool is_requested) {
-        std::string code;
-        if (!call(held.get(), source, capability, is_requested, code))
-          fail(ErrorKind::device, "the compiler failed");
-        return code;
-      });
+  set_compiler([held = hold(compiler), call](const std::string& source, int capability,
+                                             bool is_requested) {
+    std::string code;
+    if (!entering_python([&] { return call(held.get(), source, capability, is_requested, code); }))
+      fail(ErrorKind::device, "the compiler failed");
+    return code;
+  });
 }
 
 }  // namespace pixvox::python
