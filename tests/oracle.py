@@ -67,7 +67,7 @@ def differentiate(function, x, params, output_gradient):
     gradients = torch.autograd.grad(
         y, (params, x), torch.tensor(output_gradient).double(), materialize_grads=True
     )
-    return y.detach().numpy(), *(gradient.numpy() for gradient in gradients)
+    return y.detach().numpy(), *(gradient.detach().numpy() for gradient in gradients)
 
 
 def differentiate_twice(function, x, params, output_gradient, direction, extra=0.0):
@@ -76,7 +76,9 @@ def differentiate_twice(function, x, params, output_gradient, direction, extra=0
     y = function(x, params)
     (first,) = torch.autograd.grad(y, x, g, create_graph=True)
     total = (first * torch.tensor(direction)).sum() + (y * torch.tensor(extra)).sum()
-    return [part.numpy() for part in torch.autograd.grad(total, leaves, materialize_grads=True)]
+    return [
+        part.detach().numpy() for part in torch.autograd.grad(total, leaves, materialize_grads=True)
+    ]
 
 
 def loss_terms(name, p, t, pdf):

@@ -2,6 +2,8 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
+import torch
 
 import oracle
 import pixvox as pv
@@ -48,6 +50,11 @@ def network_tolerance(device, precision="float16"):
     """The GPU rounds activations by 5e-4 at each layer in f16, and 4e-3 in bf16."""
     in_use = "float32" if device == "cpu" else precision
     return {"float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}[in_use]
+
+
+def require_autocast(device, dtype):
+    if (device, dtype) == ("cpu", torch.float16) and torch.__version__ < "2.2":
+        pytest.skip("this PyTorch has no float16 autocast on the CPU")
 
 
 def run_python(code, **options):

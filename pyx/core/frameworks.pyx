@@ -2,6 +2,7 @@
 # whose array we were handed is in sys.modules already.
 cimport cython
 from libc.stdint cimport int64_t, uintptr_t
+from libcpp.memory cimport shared_ptr
 from libcpp.vector cimport vector
 
 from cpp cimport core as cpp
@@ -22,15 +23,29 @@ cdef cpp.Stream stream_for_producer(cpp.Device device) except *:
     return default if stream.is_capturing() else stream
 
 
-cdef object framework_stream(source, int gpu):
-    """Return the framework's current stream and its handle, or None if it has no such notion."""
-    if is_from(source, "cupy", "ndarray"):
-        stream = sys.modules["cupy"].cuda.get_current_stream(gpu)
-        return stream, stream.ptr
-    if is_from(source, "torch", "Tensor"):
-        stream = sys.modules["torch"].cuda.current_stream(gpu)
-        return stream, stream.cuda_stream
-    return None
+cdef Array import_by_data_ptr(tensor, str name):
+    """For a PyTorch from before the exchange table, whose DLPack is slow and waits on streams."""
+    dtype_name = str(tensor.dtype).removeprefix("torch.")
+    if dtype_name not in dtype_names:
+        raise ArgumentTypeError(
+            f"{name} has an unsupported dtype ({dtype_name}); expected a real, integer or bool type"
+        )
+    if not tensor.is_cuda and not tensor.is_cpu:
+        raise ArgumentError(f"{name} is on {tensor.device}; expected the CPU or a CUDA GPU")
+    cdef vector[int64_t] shape = tuple(tensor.shape), strides = tensor.stride()
+    cdef cpp.Imported imported
+    imported.view = cpp.make_view(
+        <void*><uintptr_t>tensor.data_ptr(), parse_dtype(dtype_name), shape.size(), shape.data(),
+        strides.data(), name,
+    )
+    # An alias keeps the memory even if the tensor is given other data.
+    imported.owner = cpp.hold(tensor.detach())
+    cdef cpp.Stream stream
+    if tensor.is_cuda:
+        gpu = tensor.get_device()
+        handle = sys.modules["torch"].cuda.current_stream(gpu).cuda_stream
+        stream = cpp.Stream.borrow(cpp.require_gpu(gpu), handle, shared_ptr[void]())
+    return wrap_array(imported.on(stream, cpp.Origin.framework))
 
 
 cdef Array import_by_dlpack(source, str name):
@@ -40,12 +55,12 @@ cdef Array import_by_dlpack(source, str name):
     cdef cpp.Origin origin = cpp.Origin.foreign
     handle = None
     if device.is_gpu():
-        current = framework_stream(source, device.index)
-        if current is None:
-            stream = stream_for_producer(device)
-        else:
-            stream = cpp.Stream.borrow(device, current[1], cpp.hold(current[0]))
+        if is_from(source, "cupy", "ndarray"):
+            current = sys.modules["cupy"].cuda.get_current_stream(device.index)
+            stream = cpp.Stream.borrow(device, current.ptr, cpp.hold(current))
             origin = cpp.Origin.framework
+        else:
+            stream = stream_for_producer(device)
         handle = protocol_handle(stream)
     try:
         capsule = source.__dlpack__(stream=handle, max_version=(1, 0))
@@ -57,8 +72,7 @@ cdef Array import_by_dlpack(source, str name):
     return wrap_array(imported.on(stream, origin))
 
 
-cdef Array import_by_cuda_interface(source, str name):
-    interface = source.__cuda_array_interface__
+cdef cpp.Imported import_by_interface(source, interface, str name) except *:
     if interface.get("mask") is not None:
         raise ArgumentError(f"{name} is masked; expected a plain array")
     cdef cpp.DType dtype = parse_dtype(numpy.dtype(interface["typestr"]))
@@ -75,7 +89,19 @@ cdef Array import_by_cuda_interface(source, str name):
     )
     imported.read_only = interface["data"][1]
     imported.owner = cpp.hold(source)
-    cdef cpp.Device device = cpp.gpu_holding(data, name)
+    return imported
+
+
+cdef Array import_by_host_interface(source, str name):
+    cdef cpp.Stream host
+    cdef cpp.Imported imported = import_by_interface(source, source.__array_interface__, name)
+    return wrap_array(imported.on(host, cpp.Origin.foreign))
+
+
+cdef Array import_by_cuda_interface(source, str name):
+    interface = source.__cuda_array_interface__
+    cdef cpp.Imported imported = import_by_interface(source, interface, name)
+    cdef cpp.Device device = cpp.gpu_holding(imported.view.data, name)
     cdef cpp.Stream stream = stream_for_producer(device)
     if interface.get("stream") is not None:
         stream = cpp.Stream.borrow(device, interface["stream"], imported.owner)
@@ -85,13 +111,17 @@ cdef Array import_by_cuda_interface(source, str name):
 cdef Array import_array(source, str name):
     if type(source) is Array:
         return source
-    if is_from(source, "torch", "Tensor"):
+    cdef bint is_torch = is_from(source, "torch", "Tensor")
+    if is_torch:
         if source.requires_grad:
             raise ArgumentError(f"{name} requires a gradient, which would be lost; detach it")
         # DLPack has no word for a lazily negated tensor.
         source = source.resolve_neg()
     elif is_from(source, "numpy.ma", "MaskedArray"):
         raise ArgumentError(f"{name} is masked; expected a plain array")
+    elif isinstance(source, numpy.ndarray) and not source.flags.writeable:
+        # Before 2.1, NumPy's DLPack refuses these.
+        return import_by_host_interface(source, name)
 
     cdef const cpp.DLPackExchangeAPI* table = cpp.exchange_table(
         getattr(type(source), "__dlpack_c_exchange_api__", None)
@@ -105,13 +135,15 @@ cdef Array import_array(source, str name):
                     cpp.current_stream_by_table(table, imported.device), cpp.Origin.framework
                 )
             )
+        if is_torch:
+            return import_by_data_ptr(source, name)
         if hasattr(source, "__dlpack__"):
             return import_by_dlpack(source, name)
     except (BufferError, RuntimeError) as error:
         if isinstance(error, DeviceError):
             raise
         reason = str(error).partition("\n")[0]
-        raise ArgumentTypeError(f"{name} cannot be shared through DLPack: {reason}") from error
+        raise ArgumentTypeError(f"{name} cannot be shared: {reason}") from error
     if hasattr(source, "__cuda_array_interface__"):
         return import_by_cuda_interface(source, name)
     raise wrong_type(name, source, "an array of NumPy, PyTorch, CuPy, JAX or pixvox")

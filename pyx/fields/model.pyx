@@ -7,6 +7,8 @@ from cpp cimport fields
 
 import math
 
+from pixvox._arguments import integer
+
 # In the order of FusionMode.
 cdef tuple fusion_modes = (False, True, None)
 
@@ -209,21 +211,20 @@ cdef class Model:
             math.prod(call.leading), call.params.native.view.dtype, call.stream.device
         )
 
-    def activations(self, inputs, params, int layer, max_level=None):
+    def activations(self, inputs, params, layer, max_level=None):
         sizes = self.layer_sizes
         widths = [columns for _, columns in sizes] + [self.n_output_dims]
-        if not 0 <= layer < len(widths):
-            raise ArgumentError(f"layer is {layer}; expected 0 to {len(widths) - 1}")
+        cdef int index = integer(layer, "layer", 0, len(widths) - 1)
         cdef ModelCall call = ModelCall(self, inputs, params, max_level)
         if not sizes:
             return self.forward(inputs, params, max_level=max_level)[0]
         cdef cpp.Array outputs
-        placed = call.place(True, "out", (*call.leading, widths[layer]), "float32", &outputs)
+        placed = call.place(True, "out", (*call.leading, widths[index]), "float32", &outputs)
         call.prepare()
         try:
             with nogil:
                 self.native.get().activations(
-                    call.inputs, layer, outputs, call.scope.get().scratch()
+                    call.inputs, index, outputs, call.scope.get().scratch()
                 )
         finally:
             call.finish()

@@ -2,6 +2,8 @@ cimport cython
 
 import copy
 
+from pixvox._arguments import integer, number
+
 
 cdef tuple placement(Array array):
     return array.device, array.address, array.shape, array.strides, array.dtype
@@ -99,11 +101,9 @@ cdef class Module:
 
     def initialize_params(self, seed=1337, *, scale=1.0, device="cpu"):
         """Return tiny-cuda-nn's initial parameters for `seed`, as float32."""
-        if not 0 <= operator.index(seed) < 2**64:
-            raise ArgumentError(f"seed is {seed}; expected 0 to 2**64 - 1")
-        if not abs(scale) < 2.0**127:
-            raise ArgumentError(f"scale is {scale}; expected a finite number")
-        return self._model.initial_params(seed, device, scale)
+        return self._model.initial_params(
+            integer(seed, "seed", 0, 2**64 - 1), device, number(scale, "scale", -1e38, 1e38)
+        )
 
     cdef Array params_argument(self, params):
         cdef Array array = import_array(params, "params")
@@ -165,7 +165,7 @@ cdef class Module:
             of_inputs, kept.max_level, self.deterministic,
         )
 
-    def activations(self, inputs, params, int layer):
+    def activations(self, inputs, params, layer):
         """Return a layer's values in float32. Layer 0 is the encoded input."""
         return self._model.activations(inputs, self.params_argument(params), layer, self.max_level)
 

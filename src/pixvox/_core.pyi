@@ -291,6 +291,8 @@ class Trainer:
     def gradient(self) -> Array: ...
     @property
     def loss(self) -> Array: ...
+    @property
+    def noise_draws(self) -> Array: ...
 
 def adam_step(
     options: dict[str, Any],
@@ -549,7 +551,7 @@ def code_boxes(
 def match_anchors(
     boxes: ArrayT,
     labels: AnyArray,
-    offsets: AnyArray,
+    offsets: AnyArray | None,
     anchors: AnyArray,
     threshold: float,
     form: str,

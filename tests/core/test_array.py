@@ -10,6 +10,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import pixvox as pv
+from pixvox import _core
+
+HAS_DLPACK_1 = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 DTYPES = ["float16", "float32", "float64", "bool"]
 DTYPES += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -78,12 +81,36 @@ def test_the_source_lives_exactly_as_long_as_its_users():
 def test_read_only_stays_read_only():
     array = pv.asarray(np.frombuffer(bytes(8), np.float32))
 
-    assert not np.from_dlpack(array).flags.writeable
+    assert not array.numpy().flags.writeable
+    assert not HAS_DLPACK_1 or not np.from_dlpack(array).flags.writeable
     assert memoryview(array).readonly
     with pytest.raises(BufferError, match="read-only"):
         array.__dlpack__()
     with pytest.raises(ValueError, match="read-only"):
         array.copy_from(np.ones(2, np.float32))
+
+
+def test_a_read_only_view_is_shared_as_it_lies():
+    view = np.broadcast_to(np.arange(12, dtype=np.int16)[::-3], (2, 4))
+    array = pv.asarray(view)
+    assert (array.address, array.numpy().tolist()) == (view.ctypes.data, view.tolist())
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int64, torch.bfloat16, torch.float32])
+def test_a_pytorch_from_before_the_exchange_table(device, monkeypatch, dtype):
+    monkeypatch.setattr(torch.Tensor, "__dlpack_c_exchange_api__", None, raising=False)
+    monkeypatch.delattr(torch.Tensor, "__dlpack__")
+    tensor = torch.arange(24, device=device).to(dtype).view(4, 6)[1:, ::2]
+    want, address = tensor.clone(), tensor.data_ptr()
+
+    array = pv.asarray(tensor)
+    tensor.data = torch.zeros_like(tensor)
+
+    assert (array.address, array.strides, array.device) == (address, (6, 2), device)
+    assert torch.equal(_core.copy_beside(array, want), want)
+    for unshareable in (want.to("meta"), want.to_sparse(), want.to(torch.complex64)):
+        with pytest.raises(pv.PixvoxError, match="source"):
+            pv.asarray(unshareable)
 
 
 def test_a_consumer_of_plain_bytes_never_gets_a_strided_buffer():
@@ -104,6 +131,7 @@ def test_a_producer_from_before_dlpack_1():
     assert pv.asarray(Old()).numpy().tolist() == [0, 1, 2]
 
 
+@pytest.mark.skipif(not HAS_DLPACK_1, reason="needs NumPy 2.1")
 def test_a_consumer_can_ask_for_a_copy_on_the_host(device):
     array = pv.asarray(np.arange(3), device)
     copied = np.from_dlpack(array, device="cpu", copy=True)

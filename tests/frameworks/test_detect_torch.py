@@ -25,7 +25,8 @@ from detect_support import (
     replayed,
     tensor,
 )
-from support import assert_close
+from pixvox.torch._compilation import HAS_OPERATORS
+from support import assert_close, require_autocast
 
 ANCHORS = pv.detect.default_boxes([pv.detect.AnchorLevel(6, 50, [(90, 90)])])
 LAST = torch.channels_last
@@ -189,6 +190,7 @@ def test_the_flip_keeps_the_memory_format_and_rests_in_evaluation(device, rng, m
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("autocasts", [True, False])
 def test_sixteen_bits_by_autocast_or_by_conversion(device, rng, dtype, autocasts):
+    require_autocast(device, dtype)
     plain, (images, *truth) = Detector().to(device), batch(rng, device)
     model, seen = copy.deepcopy(plain).to(torch.float32 if autocasts else dtype), []
     model.second.register_forward_hook(lambda _, __, y: seen.append(y.dtype))
@@ -210,7 +212,7 @@ def test_a_whole_detector_compiles_as_one_graph(device, rng, autocasts):
     model = copy.deepcopy(eager)
     # Inductor's code for a CPU takes a minute to build.
     compiled = torch.compile(
-        model, fullgraph=True, backend="aot_eager" if device == "cpu" else "inductor"
+        model, fullgraph=HAS_OPERATORS, backend="aot_eager" if device == "cpu" else "inductor"
     )
     for images in (4, 4, 6):
         given = batch(rng, device, images)

@@ -11,6 +11,7 @@ import pytest
 import pixvox as pv
 from oracle_sparse import assert_near, cloud, tensor_on, torch
 from pixvox import _core, sparse
+from support import require_autocast
 
 layers = pytest.importorskip("pixvox.torch")
 ME = pytest.importorskip("pixvox.compat.minkowski")
@@ -46,6 +47,7 @@ def test_the_layers_are_the_functions(device, rng):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float16, 4e-3), (torch.bfloat16, 3e-2)])
 def test_autocast_computes_in_16_bits_and_keeps_f32_gradients(device, rng, dtype, tolerance):
+    require_autocast(device, dtype)
     x = tensor_on(rng, cloud(rng, 2000), 3, device, torch.float32)
     model = small_network().to(device)
     # Rounding would move values across the kink, and their gradients with them.

@@ -11,6 +11,7 @@ import pixvox as pv
 import pixvox.torch as pvt
 from pixvox import _core
 from pixvox.fields import MLP, Adam, HashGrid, Trainer
+from pixvox.torch._compilation import HAS_OPERATORS
 from support import (
     SMALL_GRID,
     assert_close,
@@ -69,10 +70,11 @@ def test_it_compiles_whole(case, device, dynamic):
 
     backend = "aot_eager" if device == "cpu" else "inductor"
     assert_eikonal_gradients(
-        case, torch.compile(loss, fullgraph=True, dynamic=dynamic, backend=backend)(case.x)
+        case, torch.compile(loss, fullgraph=HAS_OPERATORS, dynamic=dynamic, backend=backend)(case.x)
     )
 
 
+@pytest.mark.skipif(not HAS_OPERATORS, reason="needs PyTorch 2.6")
 def test_operators_pass_opcheck(case):
     given = case.x, case.module.params, None, case.module._description
     plain = (

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pixvox import _core, detect
+from pixvox._arguments import MAX_COUNT, fraction, integer, number
 from pixvox._extras import needing_extra
 from pixvox.detect._batch_norm import normalize
-from pixvox.detect._numbers import MAX_COUNT, fraction, integer, number
 from pixvox.errors import ArgumentError
 
 with needing_extra("torch"):

@@ -8,17 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixvox import _core
+from pixvox._arguments import MAX_COUNT, IntOrPair, integer, items, positive, require_instance, two
 from pixvox._typing import AnyArray, ArrayT
-from pixvox.detect._numbers import MAX_COUNT, IntOrPair, integer, positive, require_instance, two
 from pixvox.errors import ArgumentError
 
 
 class AnchorLevel(NamedTuple):
     """The anchors of one feature map. Lengths are in pixels."""
 
-    cells: IntOrPair  # one number, or (rows, columns)
-    step: float  # between the cells' centres
-    shapes: Sequence[tuple[float, float]]  # the (width, height) of each of a cell's anchors
+    cells: IntOrPair
+    """One number, or (rows, columns)."""
+    step: float
+    """Between the cells' centres."""
+    shapes: Sequence[tuple[float, float]]
+    """The (width, height) of each of a cell's anchors."""
 
 
 def ssd_shapes(
@@ -27,7 +30,7 @@ def ssd_shapes(
     """Return SSD's shapes: two squares, then a wide and a tall box for each aspect ratio."""
     between = math.sqrt(positive(scale, "scale") * positive(next_scale, "next_scale"))
     shapes = [(scale, scale), (between, between)]
-    for ratio in ratios:
+    for ratio in items(ratios, "ratios"):
         root = math.sqrt(positive(ratio, "a ratio"))
         shapes += [(scale * root, scale / root), (scale / root, scale * root)]
     return tuple(shapes)
@@ -47,7 +50,8 @@ def _centred_boxes(level: AnchorLevel, by_cell: int) -> NDArray[np.float64]:
     require_instance(level, "a level", AnchorLevel)
     rows, columns = (integer(count, "cells", 1) for count in two(level.cells, "cells"))
     shapes = [
-        [positive(side, "a shape") for side in two(shape, "a shape")] for shape in level.shapes
+        [positive(side, "a shape") for side in two(shape, "a shape")]
+        for shape in items(level.shapes, "shapes")
     ]
     if not 0 < len(shapes) * rows * columns <= MAX_COUNT:
         raise ArgumentError(f"{level} has no anchors, or more than 2**30")
@@ -99,6 +103,7 @@ def default_boxes(
     """
     by_cell = _core.choice_of(order, "order", ("shape", "cell"))
     height, width = (positive(side, "image_size") for side in two(image_size, "image_size"))
+    levels = items(levels, "levels")
     if not levels:
         raise ArgumentError("levels is empty; expected at least one AnchorLevel")
     pixels = np.concatenate([_centred_boxes(level, by_cell) for level in levels])

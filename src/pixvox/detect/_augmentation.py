@@ -6,16 +6,20 @@ from typing import Any, Generic, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from pixvox import _core
+from pixvox._arguments import fraction, integer, number
 from pixvox._typing import AnyArray, ArrayT
-from pixvox.detect._numbers import fraction, integer, number
 
 Layout: TypeAlias = Literal["NHWC", "NCHW"]
 
 
 class Flipped(NamedTuple, Generic[ArrayT]):
+    """A batch in which some images are mirrored, and which ones."""
+
     images: ArrayT
-    boxes: ArrayT | None  # in f32
-    flips: ArrayT  # (images,) booleans
+    boxes: ArrayT | None
+    """In f32."""
+    flips: ArrayT
+    """``(images,)`` booleans."""
 
 
 def flip(

@@ -3,8 +3,8 @@
 from typing import Generic, NamedTuple
 
 from pixvox import _core
+from pixvox._arguments import fraction, number, require_instance
 from pixvox._typing import AnyArray, ArrayT
-from pixvox.detect._numbers import fraction, number, require_instance
 from pixvox.errors import ArgumentError
 
 
@@ -15,13 +15,15 @@ class BatchNormContext(NamedTuple, Generic[ArrayT]):
     weight: AnyArray | None
     mean: ArrayT
     inverse_std: ArrayT
-    # With a ReLU, bytes with a bit for each value, lowest bit first: set where it passed.
     mask: ArrayT | None
+    """With a ReLU, bytes with a bit for each value, lowest bit first: set where it passed."""
     training: bool
     has_residual: bool
 
 
 class BatchNormGradients(NamedTuple, Generic[ArrayT]):
+    """Each is shaped like its argument. That of the residual is None if there was none."""
+
     x: ArrayT
     weight: ArrayT
     bias: ArrayT

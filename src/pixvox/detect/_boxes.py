@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Generic, Literal, NamedTuple, TypeAlias
 
 from pixvox import _core
+from pixvox._arguments import fraction, positive, require_instance, two
 from pixvox._typing import AnyArray, ArrayT
-from pixvox.detect._numbers import fraction, positive, require_instance, two
 
 CodingNumbers: TypeAlias = tuple[float, float, float, tuple[float, ...] | None]
 
@@ -21,10 +21,10 @@ class BoxCoding:
 
     center_variance: float = 0.1
     size_variance: float = 0.2
-    # The most that a box may exceed its anchor by, as a factor. torchvision's is 62.5.
     max_scale: float | None = None
-    # The image's (height, width), or one number for both.
+    """The most that a box may exceed its anchor by, as a factor. torchvision's is 62.5."""
     clip_to: float | tuple[float, float] | None = None
+    """The image's (height, width), or one number for both."""
 
     def __post_init__(self) -> None:
         coding_numbers(self)
@@ -45,8 +45,12 @@ SSD_CODING = BoxCoding()
 
 
 class Matches(NamedTuple, Generic[ArrayT]):
-    targets: ArrayT  # (images, anchors, 4), in f32
-    labels: ArrayT  # (images, anchors); 0 is the background
+    """What each anchor should predict."""
+
+    targets: ArrayT
+    """``(images, anchors, 4)``, in f32."""
+    labels: ArrayT
+    """``(images, anchors)``; 0 is the background."""
 
 
 def box_iou(boxes: ArrayT, others: AnyArray) -> ArrayT:
@@ -75,7 +79,7 @@ def decode(
 def match(
     boxes: ArrayT,
     labels: AnyArray,
-    offsets: AnyArray,
+    offsets: AnyArray | None,
     anchors: AnyArray,
     *,
     iou_threshold: float = 0.5,
@@ -92,6 +96,7 @@ def match(
         boxes: ``(capacity, 4)``. Rows that no image owns are ignored, as are boxes with no area.
         labels: ``(capacity,)``, int32 or int64, from 1.
         offsets: ``(images + 1,)``. Image i owns the rows from offsets[i] to before offsets[i + 1].
+            None stands for one image with all rows.
         anchors: ``(anchors, 4)``.
         form: Of the targets: deltas for `multibox_loss`, corners, or centres and sizes.
     """

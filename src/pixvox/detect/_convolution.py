@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Generic, NamedTuple
 
 from pixvox import _core
+from pixvox._arguments import IntOrPair, integer, items, spacing
 from pixvox._typing import AnyArray, ArrayT
 from pixvox.detect import _cudnn
-from pixvox.detect._numbers import IntOrPair, integer, spacing
 from pixvox.errors import ArgumentError
 
 
@@ -63,13 +63,12 @@ def conv2d_backward(
     wanted: Sequence[bool] = (True, True, True),
 ) -> ConvGradients[ArrayT]:
     """From the gradient of `conv2d`'s result, return the `wanted` ones of x, weight and bias."""
+    wanted = items(wanted, "wanted")
     if len(wanted) != 3:
         raise ArgumentError(f"wanted is {wanted!r}; expected three booleans: x, weight and bias")
     choice = _cudnn.Choice(spacing(stride, padding, dilation), benchmark, deterministic, tf32)
     on_gpu = functools.partial(_cudnn.solve, choice)
     groups = integer(groups, "groups", 1)
     return ConvGradients(
-        *_core.dense_conv_backward(
-            gradient, x, weight, choice.spacing, groups, tuple(wanted), on_gpu
-        )
+        *_core.dense_conv_backward(gradient, x, weight, choice.spacing, groups, wanted, on_gpu)
     )

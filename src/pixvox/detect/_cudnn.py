@@ -7,8 +7,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from pixvox._arguments import Spacing
 from pixvox._core import Event, GpuConvolution
-from pixvox.detect._numbers import Spacing
 from pixvox.errors import DeviceError
 
 _MISSING = "convolution on a GPU needs cuDNN 9: pip install 'pixvox[cudnn]'"

@@ -3,8 +3,8 @@
 from typing import Generic, NamedTuple
 
 from pixvox import _core
+from pixvox._arguments import integer, require_instance
 from pixvox._typing import AnyArray, ArrayT
-from pixvox.detect._numbers import integer, require_instance
 
 
 class MultiboxContext(NamedTuple, Generic[ArrayT]):
@@ -15,10 +15,10 @@ class MultiboxContext(NamedTuple, Generic[ArrayT]):
     targets: AnyArray
     labels: AnyArray
     anchors_last: bool
-    # (images, anchors, 2): the largest logit, and the sum of the exponentials relative to it.
     softmaxes: ArrayT
-    # (images, anchors): each anchor's share in the loss; 0 for the easy negatives.
+    """``(images, anchors, 2)``: the largest logit, and the sum of exponentials relative to it."""
     weights: ArrayT
+    """``(images, anchors)``: each anchor's share in the loss; 0 for the easy negatives."""
 
 
 def multibox_loss(

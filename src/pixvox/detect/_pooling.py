@@ -3,8 +3,7 @@
 from typing import Generic, NamedTuple
 
 from pixvox import _core
-from pixvox._typing import ArrayT
-from pixvox.detect._numbers import (
+from pixvox._arguments import (
     IntOrPair,
     Pair,
     Spacing,
@@ -13,14 +12,15 @@ from pixvox.detect._numbers import (
     require_instance,
     spacing,
 )
+from pixvox._typing import ArrayT
 from pixvox.errors import ArgumentError
 
 
 class MaxPoolContext(NamedTuple, Generic[ArrayT]):
     """What `max_pool_backward` needs. It holds neither the input nor the result."""
 
-    # For each result, the place in its window that it came from, in row-major order.
     winners: ArrayT
+    """For each result, the place in its window that it came from, in row-major order."""
     input_size: Pair
     kernel_size: Pair
     stride: Pair

@@ -7,19 +7,24 @@ import math
 from typing import Generic, Literal, NamedTuple
 
 from pixvox import _core
+from pixvox._arguments import MAX_COUNT, fraction, integer, number
 from pixvox._typing import AnyArray, ArrayT
 from pixvox.detect._boxes import SSD_CODING, BoxCoding, coding_numbers
-from pixvox.detect._numbers import MAX_COUNT, fraction, integer, number
 
 
 class Detections(NamedTuple, Generic[ArrayT]):
     """Each image's detections, best first. Past its count, floats are 0 and integers -1."""
 
-    boxes: ArrayT  # (images, max_detections, 4), in f32
-    scores: ArrayT  # (images, max_detections), in f32
-    labels: ArrayT  # the same, in int64
-    anchors: ArrayT  # the same: the index of each one's anchor
-    counts: ArrayT  # (images,)
+    boxes: ArrayT
+    """``(images, max_detections, 4)``, in f32."""
+    scores: ArrayT
+    """``(images, max_detections)``, in f32."""
+    labels: ArrayT
+    """The same, in int64."""
+    anchors: ArrayT
+    """The same: the index of each one's anchor."""
+    counts: ArrayT
+    """``(images,)``."""
 
 
 def _thresholds(iou_threshold: float, score_threshold: float | None) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, cast
 
+from pixvox._arguments import items
 from pixvox._core import CoordinateManager, Sites, per_axis
 from pixvox._typing import ArrayT
 from pixvox.errors import ArgumentError
@@ -52,7 +53,9 @@ def to_dense(
     if shape is None and not len(x):
         raise ArgumentError("shape is None and the tensor is empty; expected a shape")
     needed = _needed_shape(x, start, steps) if len(x) else (0,) * (1 + x.dimension)
-    extents = per_axis(needed if shape is None else tuple(shape), "shape", 1 + x.dimension, 0)
+    extents = per_axis(
+        needed if shape is None else items(shape, "shape"), "shape", 1 + x.dimension, 0
+    )
     if any(have < need for have, need in zip(extents, needed, strict=True)):
         raise ArgumentError(f"the batch and axes have sizes {extents}; expected at least {needed}")
     whole = (extents[0], inspected(x.features, "features").shape[1], *extents[1:])

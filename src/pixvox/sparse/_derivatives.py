@@ -44,6 +44,7 @@ class Tape:
             self.steps.append(_Step(operation, inputs, output))
 
     def pull_back(self, output: Any, gradient: Any) -> tuple[Any, ...]:
+        inspected(gradient, "gradient")
         found = {id(output): gradient}
         for step in reversed(self.steps):
             if id(step.output) not in found:

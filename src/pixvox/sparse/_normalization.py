@@ -1,7 +1,6 @@
 """Batch norm and instance norm."""
 
-import math
-
+from pixvox._arguments import fraction, number
 from pixvox._typing import AnyArray
 from pixvox.errors import ArgumentError
 from pixvox.sparse._convolution import TensorT
@@ -9,11 +8,6 @@ from pixvox.sparse._derivatives import apply
 from pixvox.sparse._maps import batch_links
 from pixvox.sparse._operations import Normalize
 from pixvox.sparse._tensor import require_tensor
-
-
-def _require_epsilon(eps: float) -> None:
-    if not 0 <= eps < math.inf:
-        raise ArgumentError(f"eps is {eps!r}; expected a finite number that is not negative")
 
 
 def batch_norm(
@@ -34,9 +28,7 @@ def batch_norm(
     they take the place of this tensor's.
     """
     require_tensor(x)
-    _require_epsilon(eps)
-    if not 0 <= momentum <= 1:
-        raise ArgumentError(f"momentum is {momentum!r}; expected 0 to 1")
+    eps, momentum = number(eps, "eps", 0), fraction(momentum, "momentum")
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
         raise ArgumentError("expected both running_mean and running_var, or in training, neither")
     running = None if running_mean is None else (running_mean, running_var)
@@ -50,6 +42,6 @@ def instance_norm(
 ) -> TensorT:
     """As `batch_norm` in training, for each batch index on its own."""
     require_tensor(x)
-    _require_epsilon(eps)
+    eps = number(eps, "eps", 0)
     groups = batch_links(x.manager, x.key)[1]
     return x._like(apply(Normalize(groups, eps), x.features, weight, bias), x.key)

@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pixvox._arguments import integer, items
 from pixvox._core import CoordinateManager, Sites, as_argument, copy_beside
 from pixvox._typing import AnyArray, ArrayT
 from pixvox.errors import ArgumentError, ArgumentTypeError
@@ -15,6 +16,8 @@ from pixvox.sparse._tensor import Merge, SparseTensor
 
 
 class Voxels(NamedTuple, Generic[ArrayT]):
+    """What `quantize` returns."""
+
     coordinates: ArrayT
     """int32 ``(m, dimension)``, in the order in which the points first reach them."""
     unique_index: ArrayT
@@ -44,7 +47,7 @@ def _bits_of(ignore_label: int, labels: AnyArray) -> int:
     dtype = inspected(labels, "labels").dtype
     if dtype == "bfloat16":
         raise ArgumentTypeError("labels is bfloat16; expected integers")
-    value = np.array([ignore_label]).astype(dtype)
+    value = np.array([integer(ignore_label, "ignore_label", -(2**63), 2**63 - 1)]).astype(dtype)
     if value[0].item() != ignore_label:
         raise ArgumentError(
             f"ignore_label is {ignore_label}; expected a value of the labels' {dtype}"
@@ -109,7 +112,7 @@ def voxelize(
 
 
 def _on_host(arrays: Sequence[AnyArray], name: str) -> list[NDArray[Any]]:
-    parts = [as_argument(array, name).numpy() for array in arrays]
+    parts = [as_argument(array, name).numpy() for array in items(arrays, name)]
     for part in parts:
         if not part.ndim or part.shape[1:] != parts[0].shape[1:]:
             raise ArgumentError(
@@ -130,9 +133,9 @@ def collate(coordinates: Sequence[ArrayT], *values: Sequence[ArrayT]) -> tuple[A
         coordinates: For each sample, ``(n, dimension)``. Its position becomes a first column.
         values: Features, labels and so on, each with an array of n rows for each sample.
     """
-    if not len(coordinates):
-        raise ArgumentError("coordinates is empty; expected at least one sample")
     sites = _on_host(coordinates, "coordinates")
+    if not sites:
+        raise ArgumentError("coordinates is empty; expected at least one sample")
     if sites[0].ndim != 2:
         raise ArgumentError(f"coordinates has shape {sites[0].shape}; expected (n, dimension)")
     counts = [len(part) for part in sites]

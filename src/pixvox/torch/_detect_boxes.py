@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from torch.autograd import Function
 from torch.autograd.function import once_differentiable
 
+from pixvox._arguments import fraction, integer, number
 from pixvox._typing import AnyArray
 from pixvox.detect import BoxCoding, Detections
 from pixvox.detect._boxes import SSD_CODING, coding_numbers
-from pixvox.detect._numbers import fraction, integer, number
 from pixvox.errors import ArgumentError
 from pixvox.torch import _detect_passes as passes
+from pixvox.torch._compilation import traced_by_operators
 
 
 class _WithAnchors(nn.Module):
@@ -77,6 +78,7 @@ class MultiboxLoss(_WithAnchors):
         self._anchors_last = anchors_last
         self._ratio = integer(negatives_per_positive, "negatives_per_positive")
 
+    @traced_by_operators
     def forward(
         self, deltas: Tensor, logits: Tensor, boxes: Tensor, labels: Tensor, offsets: Tensor
     ) -> Tensor:
@@ -114,6 +116,7 @@ class DetectionDecoder(_WithAnchors):
             anchors_last=bool(anchors_last),
         )
 
+    @traced_by_operators
     def forward(self, deltas: Tensor, logits: Tensor) -> Detections[Tensor]:
         return Detections(
             *passes.detections(deltas.detach(), logits.detach(), self.anchors, self._options)
@@ -134,6 +137,7 @@ class RandomFlip(nn.Module):
         self.seed = integer(seed, "seed", 0, 2**63 - 1)
         self.register_buffer("counter", torch.zeros(1, dtype=torch.int64))
 
+    @traced_by_operators
     def forward(self, images: Tensor, boxes: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
         if not self.training:
             return images, boxes

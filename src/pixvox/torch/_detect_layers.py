@@ -8,10 +8,11 @@ from torch import Tensor, nn
 from torch.autograd import Function
 from torch.autograd.function import once_differentiable
 
-from pixvox.detect._numbers import IntOrPair
+from pixvox._arguments import IntOrPair
 from pixvox.detect._pooling import pooling_window
 from pixvox.errors import ArgumentError
 from pixvox.torch import _detect_passes as passes
+from pixvox.torch._compilation import traced_by_operators
 from pixvox.torch._precision import autocast_dtype
 
 
@@ -58,6 +59,7 @@ class Conv2d(nn.Conv2d):
         super().reset_parameters()
         self.weight.data = _channels_last(self.weight.data, "weight")
 
+    @traced_by_operators
     def forward(self, input: Tensor) -> Tensor:
         x, weight, bias = input, self.weight, self.bias
         if dtype := autocast_dtype(x):
@@ -124,6 +126,7 @@ class BatchNorm2d(nn.BatchNorm2d):
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, relu={self.relu}"  # type: ignore[no-untyped-call]
 
+    @traced_by_operators
     def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
         x = _channels_last(input, "input")
         if residual is not None:
@@ -186,6 +189,7 @@ class MaxPool2d(nn.Module):
     def extra_repr(self) -> str:
         return f"{self.kernel_size}, {self.stride}, {self.padding}, {self.dilation}"
 
+    @traced_by_operators
     def forward(self, input: Tensor) -> Tensor:
         x = _channels_last(input, "input")
         window = (*self.kernel_size, *self.stride, *self.padding, *self.dilation)

@@ -10,11 +10,11 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
 
 from pixvox import _core, detect
 from pixvox.detect._batch_norm import normalize
 from pixvox.detect._pooling import pooling_window
+from pixvox.torch._compilation import as_operator, is_compiling
 from pixvox.torch._precision import allows_tf32
 
 Given = ParamSpec("Given")
@@ -27,11 +27,11 @@ def _traceable(
     """Call a pass directly, or under torch.compile as an operator, which costs the host more."""
 
     def decorate(direct: Callable[Given, Result]) -> Callable[Given, Result]:
-        operator: Any = custom_op(f"pixvox::{direct.__name__}", direct, mutates_args=mutated)
+        operator: Any = as_operator(direct, *mutated)
         operator.register_fake(fake)
 
         def call(*arguments: Given.args, **options: Given.kwargs) -> Result:
-            chosen: Callable[Given, Result] = operator if torch.compiler.is_compiling() else direct
+            chosen: Callable[Given, Result] = operator if is_compiling() else direct
             return chosen(*arguments, **options)
 
         return call

@@ -7,11 +7,13 @@ from pixvox.fields import _rules as rules
 from pixvox.fields._component import require_kind
 from pixvox.torch import _operators as operators
 from pixvox.torch._autograd import Forward, ValueAndGradient, as_real
+from pixvox.torch._compilation import is_compiling, traced_by_operators
 from pixvox.torch._passes import DTYPES, describe, passes_of
 
 Device = torch.device | str | None
 
 
+@traced_by_operators
 def evaluate(
     description: str,
     x: Tensor,
@@ -22,7 +24,7 @@ def evaluate(
 ) -> Tensor:
     """Unless `is_strict`, a third derivative is zero and not an error."""
     x = as_real(x)
-    if torch.compiler.is_compiling():
+    if is_compiling():
         y: Tensor = operators.field(x, params, max_level, description)
     elif torch.is_grad_enabled() and (x.requires_grad or params.requires_grad):
         y = Forward.apply(x, params, max_level, passes_of(description), is_strict)  # type: ignore[no-untyped-call]
@@ -69,6 +71,7 @@ class Model(nn.Module):
         """
         return evaluate(self._description, x, self.params, self._level_limit(max_level))
 
+    @traced_by_operators
     def value_and_gradient(
         self, x: Tensor, output: int = 0, max_level: float | Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
@@ -79,7 +82,7 @@ class Model(nn.Module):
         if not isinstance(output, int) or not 0 <= output < self.n_output_dims:
             raise ArgumentError(f"output is {output!r}; expected 0 to {self.n_output_dims - 1}")
         given = as_real(x), self.params, self._level_limit(max_level)
-        if torch.compiler.is_compiling():
+        if is_compiling():
             y, gradient = operators.field_and_gradient(*given, self._description, output)
         else:
             y, gradient = ValueAndGradient.apply(*given, passes_of(self._description), output)  # type: ignore[no-untyped-call]

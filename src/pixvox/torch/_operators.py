@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
 
+from pixvox.torch._compilation import as_operator
 from pixvox.torch._passes import passes_of
 
 
@@ -16,13 +16,13 @@ def _or_empty(x: Tensor, of_x: Tensor | None, of_params: Tensor | None) -> tuple
     )
 
 
-@custom_op("pixvox::field", mutates_args=())
+@as_operator
 def field(x: Tensor, params: Tensor, max_level: Tensor | None, model: str) -> Tensor:
     passes = passes_of(model)
     return passes.forward(x, passes.working(params), max_level)[0]
 
 
-@custom_op("pixvox::field_and_gradient", mutates_args=())
+@as_operator
 def field_and_gradient(
     x: Tensor, params: Tensor, max_level: Tensor | None, model: str, output: int
 ) -> tuple[Tensor, Tensor]:
@@ -35,7 +35,7 @@ def field_and_gradient(
     return y, _or_empty(x, *gradients)[0]
 
 
-@custom_op("pixvox::field_backward", mutates_args=())
+@as_operator
 def field_backward(
     x: Tensor,
     params: Tensor,

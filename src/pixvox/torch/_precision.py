@@ -5,12 +5,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# Until 2.4, each kind of device had functions of its own.
+_NAMES_DEVICES = torch.__version__ >= "2.4"
+
 
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     """Return what autocast would round the tensor to, or None if it would leave it alone."""
-    device_type = "cuda" if tensor.is_cuda else "cpu"
-    is_cast = torch.is_autocast_enabled(device_type) and tensor.dtype != torch.float64
-    return torch.get_autocast_dtype(device_type) if is_cast else None
+    if tensor.dtype == torch.float64:
+        return None
+    if _NAMES_DEVICES:
+        device_type = "cuda" if tensor.is_cuda else "cpu"
+        is_cast = torch.is_autocast_enabled(device_type)
+        return torch.get_autocast_dtype(device_type) if is_cast else None
+    if tensor.is_cuda:
+        return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else None
+    return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None
 
 
 def allows_tf32(backend: Any) -> bool:

@@ -51,6 +51,8 @@ class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
         if isinstance(module, MinkowskiBatchNorm):
             converted = cls(module.bn.num_features).train(module.training)
             converted.bn = nn.SyncBatchNorm.convert_sync_batchnorm(module.bn, process_group)
+            # Older PyTorch would put a frozen layer back in training.
+            converted.bn.train(module.bn.training)
             return converted
         for name, child in module.named_children():
             module.add_module(name, cls.convert_sync_batchnorm(child, process_group))

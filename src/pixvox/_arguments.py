@@ -1,6 +1,6 @@
 """Checks of the arguments that are not arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any, TypeAlias, cast
 
@@ -56,6 +56,12 @@ def pair(value: IntOrPair, name: str, least: int = 1) -> Pair:
 
 def spacing(stride: IntOrPair, padding: IntOrPair, dilation: IntOrPair) -> Spacing:
     return pair(stride, "stride"), pair(padding, "padding", 0), pair(dilation, "dilation")
+
+
+def items(value: Any, name: str) -> tuple[Any, ...]:
+    if not isinstance(value, Iterable) or isinstance(value, str | bytes):
+        raise ArgumentTypeError(f"{name} is {value!r}; expected a sequence")
+    return tuple(value)
 
 
 def require_instance(value: object, name: str, kind: type) -> None:
