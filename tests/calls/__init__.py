@@ -1,0 +1,12 @@
+"""A random, valid call of every public operation, with what it should give."""
+
+from calls import detection, neural_fields, voxels
+from calls.call import Call, Draw
+
+MAKERS = {
+    f"{part.PART}.{name}": maker
+    for part in (detection, neural_fields, voxels)
+    for name, maker in part.MAKERS.items()
+}
+
+__all__ = ["MAKERS", "Call", "Draw"]
