@@ -5,8 +5,13 @@ NATIVE_SOURCES = $(shell find include cuda cpu host pyx -name '*.h' -o -name '*.
 
 # One architecture keeps the build short: this machine's GPU, or 9.0 if it has none.
 export PIXVOX_CUDA_ARCHS ?= native
+RELEASE_ARCHS := 7.5 8.0 9.0 10.0 12.0
+LARGEST_WHEEL := 60000000
+# pdoc finds fields, sparse and detect through pixvox.
+PUBLIC_MODULES := pixvox pixvox.torch pixvox.jax $(addprefix pixvox.compat.,tinycudann minkowski ssd)
+SANITIZERS := -fsanitize=address,undefined,float-cast-overflow
 
-.PHONY: demo test lint format bench asv bench-docs bench-site build clean
+.PHONY: demo test sanitize lint format docs bench bench-peers asv bench-docs bench-site build wheel conda clean
 
 demo: build .venv/demo.group
 	$(BIN)/pixvox fit "$$($(BIN)/python -c 'from matplotlib import cbook; print(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))')" \
@@ -15,6 +20,16 @@ demo: build .venv/demo.group
 
 test: build .venv/test.group
 	$(BIN)/pytest $(ARGS)
+
+# Python is not built with the sanitizers, so their runtime, and what it intercepts, is preloaded.
+sanitize: .venv/installed .venv/test.group
+	PIXVOX_BUILD_DIR=build/sanitized/objects LDFLAGS="$(SANITIZERS)" \
+		CXXFLAGS="-g1 $(SANITIZERS) -fno-sanitize-recover=all" \
+		$(BIN)/python setup.py --quiet build --build-lib build/sanitized/lib
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+		PYTHONPATH="$(CURDIR)/build/sanitized/lib" CUDA_VISIBLE_DEVICES= \
+		$(BIN)/pytest --capture=sys -m "not huge and not measures_memory" $(ARGS)
 
 # mypy reads the types of the frameworks that the tests install.
 lint: .venv/installed .venv/test.group .venv/lint.group
@@ -28,8 +43,14 @@ format: .venv/lint.group
 	$(BIN)/ruff format
 	$(BIN)/clang-format -i $(NATIVE_SOURCES)
 
+docs: build .venv/test.group .venv/docs.group
+	$(BIN)/pdoc --docformat google --no-show-source --output-directory build/api $(PUBLIC_MODULES)
+
 bench: build .venv/test.group
 	$(BIN)/pytest asv_bench/test_quick.py --benchmark-columns=median,iqr,rounds $(ARGS)
+
+bench-peers: build .venv/test.group
+	$(BIN)/python -m asv_bench.peers $(ARGS)
 
 asv: build .venv/asv.group
 	$(BIN)/python asv_bench/record.py
@@ -43,8 +64,24 @@ bench-site: .venv/asv.group
 build: .venv/installed
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
+# The wheel is built from the sdist, so nothing that lies about in the checkout gets into it.
+wheel: .venv/release.group
+	rm -rf dist build/release
+	PIXVOX_CUDA_ARCHS="$(RELEASE_ARCHS)" $(BIN)/python -m build --outdir build/release
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/release/*.whl
+	$(BIN)/abi3audit --strict dist/*.whl
+	test "$$(cat dist/*.whl | wc -c)" -lt $(LARGEST_WHEEL)
+	cp build/release/*.tar.gz dist
+	$(BIN)/python -m build --outdir dist packaging/tinycudann
+	$(BIN)/python -m build --outdir dist packaging/minkowski
+
+conda:
+	PIXVOX_VERSION="$$(sed -n 's/^__version__ = "\(.*\)"/\1/p' src/pixvox/__init__.py)" \
+		PIXVOX_CUDA_ARCHS="$(RELEASE_ARCHS)" rattler-build build --recipe packaging/conda \
+		--channel conda-forge --output-dir build/conda
+
 clean:
-	rm -rf build src/pixvox/*.so src/pixvox/_device_headers.json
+	rm -rf build dist src/pixvox/*.so src/pixvox/_device_headers.json
 
 .venv/created:
 	$(PYTHON) -m venv .venv

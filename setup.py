@@ -7,6 +7,7 @@ the number of compilers at once. CUDA_HOME selects a toolkit.
 import importlib.util
 import json
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -26,11 +27,12 @@ DEFAULT_ARCHS = "7.5 8.0 9.0"
 ARCH_WITHOUT_GPU = "9.0"
 # For sources named *_hopper.cu, whose instructions no other architecture has.
 HOPPER_ONLY = "-gencode=arch=compute_90a,code=sm_90a"
+CUDA_TARGET = "sbsa" if platform.machine() == "aarch64" else platform.machine()
 DEVICE_HEADERS = "_device_headers.json"
 
 CXX_FLAGS = ["-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-fno-trapping-math"]
 WARNINGS = ["-Wall", "-Wextra", "-Wno-missing-field-initializers", "-Wno-psabi"]
-LINK_FLAGS = ["-lcudart_static", "-lrt", "-ldl", "-lpthread", "-Wl,--exclude-libs,ALL", "-s"]
+LINK_FLAGS = ["-lcudart_static", "-lrt", "-ldl", "-lpthread", "-Wl,--exclude-libs,ALL"]
 
 
 def installed_toolkit() -> Path | None:
@@ -93,27 +95,31 @@ def rule_for(source: Path) -> str:
 
 
 def ninja_file(folder: Path) -> str:
-    toolkit, dlpack = find_toolkit(), package_folder("tvm_ffi", "include")
-    if toolkit is None or dlpack is None:
-        raise SystemExit(
-            "the build needs nvcc and dlpack.h; build with pip or make, which fetch them"
-        )
+    toolkit = find_toolkit()
+    if toolkit is None:
+        raise SystemExit("the build needs nvcc; build with pip or make, which fetch it")
+    # conda's toolkit has its headers and libraries only under targets/.
+    prefixes = [toolkit, *toolkit.glob(f"targets/{CUDA_TARGET}-linux")]
     cxx = shlex.split(os.environ.get("CXX", "c++"))
     common = ["-std=c++20", "-Iinclude"]
-    host = [*cxx, *common, *CXX_FLAGS, "-isystem", toolkit / "include"]
+    host = [*cxx, *common, *CXX_FLAGS, *(f"-isystem{root}/include" for root in prefixes)]
     host += shlex.split(os.environ.get("CXXFLAGS", ""))
-    binding = [
-        *("-O1", "-DPy_LIMITED_API=0x030B0000", "-Ipyx"),
-        *("-isystem", sysconfig.get_path("include")),
-        *("-isystem", dlpack),
-    ]
+    # A sanitizer's reports need the symbols, and its checks make -O3 very slow to compile.
+    is_sanitized = any(flag.startswith("-fsanitize") for flag in host)
+    optimisation = "-O1" if is_sanitized else "-O3"
+    binding = ["-O1", "-DPy_LIMITED_API=0x030B0000", "-Ipyx"]
+    binding += [f"-isystem{sysconfig.get_path('include')}"]
+    # Without that package, dlpack.h has to be where the compiler looks, as conda's is.
+    if dlpack := package_folder("tvm_ffi", "include"):
+        binding += [f"-isystem{dlpack}"]
     nvcc = [
         *(toolkit / "bin/nvcc", *common, "-O3", "--extended-lambda", "--expt-relaxed-constexpr"),
         *("-ccbin", cxx[-1], "-Xcompiler", ",".join(CXX_FLAGS)),
         *shlex.split(os.environ.get("NVCCFLAGS", "")),
     ]
-    link = [f"-L{toolkit / name}" for name in ("lib64", "lib")]
+    link = [f"-L{root / name}" for root in prefixes for name in ("lib64", "lib")]
     link += [*LINK_FLAGS, *shlex.split(os.environ.get("LDFLAGS", ""))]
+    link += [] if is_sanitized else ["-s"]
     cython = [sys.executable, "-m", "cython", "--cplus", "-3", "-Ipyx"]
     cython += ["--module-name", "pixvox._core"]
     compile_one = "-MD -MF $out.d -c $in -o $out\n  depfile = $out.d\n  deps = gcc"
@@ -127,7 +133,7 @@ def ninja_file(folder: Path) -> str:
             f"builddir = {folder}",
             f"rule cu\n  command = {command(*nvcc, *architecture_flags())} {compile_one}",
             f"rule hopper\n  command = {command(*nvcc, HOPPER_ONLY)} {compile_one}",
-            f"rule cpp\n  command = {command(*host, '-O3', *WARNINGS)} {compile_one}",
+            f"rule cpp\n  command = {command(*host, optimisation, *WARNINGS)} {compile_one}",
             f"rule binding\n  command = {command(*host, *binding)} {compile_one}",
             f"rule cython\n  command = {command(*cython)} $in -o $out",
             f"rule link\n  command = {command(*cxx)} -shared $in -o $out {command(*link)}",
@@ -154,8 +160,9 @@ class NinjaBuild(build_ext):
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "build.ninja").write_text(ninja_file(folder))
         jobs = os.environ.get("MAX_JOBS") or str(len(os.sched_getaffinity(0)))
-        ninja = [sys.executable, "-m", "ninja", "-f", str(folder / "build.ninja"), "-j", jobs]
-        if subprocess.run([*ninja, "--quiet"], check=False).returncode:
+        ninja = [sys.executable, "-m", "ninja"] if importlib.util.find_spec("ninja") else ["ninja"]
+        ninja += ["-f", str(folder / "build.ninja"), "-j", jobs, "--quiet"]
+        if subprocess.run(ninja, check=False).returncode:
             raise SystemExit("the build failed; the compiler's messages are above")
         target = Path(self.get_ext_fullpath(ext.name))
         target.parent.mkdir(parents=True, exist_ok=True)
