@@ -1,9 +1,17 @@
 import json
 import math
+import sys
 
 import pytest
+import torch
 
+import pixvox.compat.minkowski
+import pixvox.compat.tinycudann
 from asv_bench import compare, report
+from asv_bench.benchmarks.workloads import WORKLOADS
+from asv_bench.peers import __main__ as peers
+from asv_bench.peers import fields
+from asv_bench.peers.contest import TOLERANCE, Contest, Setting
 
 
 def file_runs(folder, *results):
@@ -58,3 +66,40 @@ def test_the_manuals_table_is_that_of_the_filed_results():
     page = (report.DOCS / "performance.md").read_text("utf-8")
     emptied = page[: page.index("| Work (")] + page[page.index("<!-- end -->") :]
     assert report.with_current_table(emptied) == page, "run 'make bench-docs'"
+
+
+@pytest.fixture
+def drop_ins(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tinycudann", pixvox.compat.tinycudann)
+    monkeypatch.setitem(sys.modules, "MinkowskiEngine", pixvox.compat.minkowski)
+    monkeypatch.setattr(fields, "WORKLOADS", {"small": WORKLOADS["small"]})
+
+
+@pytest.mark.usefixtures("drop_ins")
+@pytest.mark.parametrize("module", ["tinycudann", "MinkowskiEngine", "torch"])
+def test_a_peers_first_contests_agree(device, module):
+    for make in peers.PEERS[module]:
+        contest = next(make(Setting(device.partition(":")[0], 1000), module))
+        assert contest.disagreement() <= TOLERANCE
+
+
+@pytest.mark.usefixtures("drop_ins")
+def test_our_drop_ins_are_not_taken_for_peers(capsys):
+    assert peers.main(["--peer", "tinycudann", "--peer", "MinkowskiEngine"]) == 0
+    assert capsys.readouterr().out.endswith("Not installed: tinycudann, MinkowskiEngine\n")
+
+
+@pytest.mark.parametrize("wrong", [[1.0, 1.2], [1.0, math.nan], [1.0]])
+def test_a_peer_that_disagrees_is_not_timed(monkeypatch, capsys, wrong):
+    ones = [torch.ones(2)] * 2
+    contests = [
+        Contest("same", lambda: ones, lambda: ones),
+        Contest("other", lambda: ones, lambda: [ones[0], torch.tensor(wrong)]),
+    ]
+    monkeypatch.setattr(peers, "PEERS", {"torch": [lambda setting, module: contests]})
+
+    assert peers.main(["--device", "cpu"]) == 1
+
+    same, other = capsys.readouterr().out.splitlines()[2:]
+    assert float(same.split()[-1]) > 0
+    assert "the results differ" in other

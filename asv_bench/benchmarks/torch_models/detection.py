@@ -153,13 +153,14 @@ def multibox_loss(libraries: list[str]) -> Times:
     return compare_layers(OnTruth, heads, libraries)
 
 
-def nms(count: int, classes: int) -> Times:
+def nms_calls(count: int, classes: int, device: str) -> tuple[Work, Work]:
+    """Return ours and torchvision's."""
     import torchvision
 
     torch.manual_seed(0)
-    corners, sizes, scores = (torch.rand(count, width, device="cuda") for width in (2, 2, 1))
+    corners, sizes, scores = (torch.rand(count, width, device=device) for width in (2, 2, 1))
     boxes, scores = torch.cat([corners, corners + 0.02 + 0.2 * sizes], 1), scores[:, 0]
-    labels = torch.randint(classes, (count,), device="cuda")
+    labels = torch.randint(classes, (count,), device=device)
     ours, theirs = (
         partial(detect.nms, boxes, scores),
         partial(torchvision.ops.nms, boxes, scores, 0.5),
@@ -167,6 +168,11 @@ def nms(count: int, classes: int) -> Times:
     if classes > 1:
         ours = partial(ours, classes=labels)
         theirs = partial(torchvision.ops.batched_nms, boxes, scores, labels, 0.5)
+    return ours, theirs
+
+
+def nms(count: int, classes: int) -> Times:
+    ours, theirs = nms_calls(count, classes, "cuda")
     return {("pixvox",): waited_seconds(ours), ("torchvision",): waited_seconds(theirs)}
 
 
