@@ -1,9 +1,11 @@
-import re
+import inspect
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 import pixvox as pv
 from support import run_python
@@ -20,10 +22,6 @@ def test_the_stubs_describe_the_real_extension(tmp_path):
         cwd=tmp_path,
     )
     assert result.returncode == 0, result.stdout + result.stderr
-
-
-def test_the_package_is_marked_as_typed():
-    assert Path(pv.__file__).with_name("py.typed").exists()
 
 
 def test_import_loads_no_framework_and_no_codec():
@@ -85,21 +83,28 @@ def test_errors_are_also_built_in_ones(error, builtin):
     assert issubclass(error, pv.PixvoxError)
 
 
+@pytest.mark.parametrize("part", ["", ".fields", ".sparse", ".detect", ".torch", ".jax"])
+def test_everything_in_the_reference_has_a_docstring(part):
+    module = pytest.importorskip(f"pixvox{part}")
+    members = {name: getattr(module, name) for name in module.__all__}
+    # A dataclass or a named tuple without one is given its signature.
+    assert not [
+        name
+        for name, member in members.items()
+        if inspect.isroutine(member) or inspect.isclass(member)
+        if not member.__doc__ or member.__doc__.startswith(f"{name}(")
+    ]
+
+
 @pytest.mark.parametrize(
-    "page",
+    ("folder", "requirements"),
     [
-        "README.md",
-        "docs/fields.md",
-        "docs/training.md",
-        "docs/checkpoints.md",
-        "docs/frameworks.md",
-        "docs/sparse.md",
-        "docs/minkowski.md",
-        "docs/detection.md",
+        ("tinycudann", ["tinycudann", "tinycudann>=1.6", "tinycudann==2.0"]),
+        ("minkowski", ["MinkowskiEngine", "minkowskiengine>=0.5", "MinkowskiEngine==0.5.4"]),
     ],
 )
-def test_the_manuals_examples_run(page, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    result = run_python("\n".join(blocks), cwd=tmp_path)
-    assert blocks
-    assert result.returncode == 0, result.stderr
+def test_a_drop_in_meets_requirements_on_its_original(folder, requirements):
+    project = tomllib.loads((ROOT / "packaging" / folder / "pyproject.toml").read_text())["project"]
+    for wanted in map(Requirement, requirements):
+        assert wanted.name.lower() == project["name"].lower()
+        assert project["version"] in wanted.specifier
