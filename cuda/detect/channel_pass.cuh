@@ -91,6 +91,8 @@ class PassThread {
   using Kept = decltype(std::declval<Pass>().template read<T, flat_pack, PlainAccess>(0));
   using Again = decltype(std::declval<Pass>().template read_again<T, flat_pack, PlainAccess>(0));
   using Words = Pack<uint4, sizeof(Kept) / pack_bytes>;
+  // This also instantiates Words, without which CUDA 12 refuses to cast to it.
+  static_assert(sizeof(Words) == sizeof(Kept));
 
  public:
   __device__ PassThread(const Pass& pass, const PassPlan& plan, int64_t slab, double* shared)

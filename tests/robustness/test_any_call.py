@@ -35,7 +35,9 @@ def relaid(tensor, rng):
     shape = [tensor.shape[axis] * step for axis, step in zip(order, steps, strict=True)]
     room = tensor.new_zeros(math.prod(shape) + 1)[1:].view(shape)
     view = room[tuple(slice(None, None, step) for step in steps)]
-    return view.permute(np.argsort(order).tolist()).copy_(tensor)
+    view = view.permute(np.argsort(order).tolist()).copy_(tensor)
+    # Images that lie as PyTorch's channels_last are refused, as the likelier slip.
+    return tensor if view.ndim == 4 and view.stride(1) == 1 else view
 
 
 def misshapen(tensor):
