@@ -57,9 +57,9 @@ def require_autocast(device, dtype):
         pytest.skip("this PyTorch has no float16 autocast on the CPU")
 
 
-def run_python(code, **options):
+def run_python(code, timeout=120, **options):
     return subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, timeout=120, **options
+        [sys.executable, "-c", code], capture_output=True, text=True, timeout=timeout, **options
     )
 
 

@@ -111,3 +111,10 @@ def test_links_lead_somewhere(page):
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
             slugs = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
             assert anchor in slugs
+
+
+def test_the_readmes_picture_can_be_made_again(tmp_path):
+    script = ROOT / "examples/learn_knot.py"
+    subprocess.run([sys.executable, script, "--steps", "70"], cwd=tmp_path, check=True)
+    is_knot = np.asarray(Image.open(tmp_path / "knot.png"))[30:, :, 2] < 200
+    assert 0.15 < is_knot.mean() < 0.4

@@ -1,5 +1,6 @@
 import itertools
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -48,7 +49,11 @@ def convolved(x, weight, bias=None, *, groups, **steps):
 @maker
 def conv2d(draw):
     given = conv_arguments(draw)
-    return Call(detect.conv2d, convolved, given | {"bias": draw.reals(len(given["weight"]))})
+    return Call(
+        partial(detect.conv2d, deterministic=True),
+        convolved,
+        given | {"bias": draw.reals(len(given["weight"]))},
+    )
 
 
 @maker
@@ -61,7 +66,11 @@ def conv2d_backward(draw):
 
     given = conv_arguments(draw)
     given["gradient"] = draw.reals(*detect.conv2d(**given).shape)
-    return Call(detect.conv2d_backward, expected, given | {"wanted": (draw.flag(), True, True)})
+    return Call(
+        partial(detect.conv2d_backward, deterministic=True),
+        expected,
+        given | {"wanted": (draw.flag(), True, True)},
+    )
 
 
 def norm_arguments(draw):
@@ -318,7 +327,8 @@ def flip_arguments(draw):
 def mirrored(images, boxes, offsets, flips, layout, width):
     for image in np.flatnonzero(flips):
         images[image] = images[image].flip(layout.index("W") - 1)
-        if boxes is not None:
+        # Offsets that overrun give an error on the CPU, and an image without boxes on a GPU.
+        if boxes is not None and offsets[image + 1] <= len(boxes):
             own = boxes[offsets[image] : offsets[image + 1]]
             own[:, ::2] = width - own[:, [2, 0]]
     return images, boxes, flips

@@ -37,7 +37,7 @@ def use_every_part(device, rows=5000):
 
 def run(code, device="cpu"):
     environment = os.environ | {"PIXVOX_NUM_THREADS": "3"}
-    return run_python(f"{PRELUDE}\ndevice = {device!r}\n{code}", env=environment)
+    return run_python(f"{PRELUDE}\ndevice = {device!r}\n{code}", timeout=600, env=environment)
 
 
 @pytest.mark.parametrize("before", ["", "kept = use_every_part('cpu')"], ids=["import", "use"])

@@ -2,7 +2,6 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pixvox import _core
 from pixvox._typing import AnyArray, ArrayT, FilePath
@@ -19,21 +18,17 @@ from pixvox.fields._native import loss_options, optimizer_options
 from pixvox.fields._networks import Precision
 from pixvox.fields._optimizer_state import OptimizerState, Writes
 from pixvox.fields._optimizers import Adam, Optimizer
+from pixvox.fields._progress import Progress
 from pixvox.fields._registry import BUILT_IN
 
 # In the order of the C++ enum.
 GradientMode: TypeAlias = Literal["Accumulate", "Overwrite", "Ignore"]
-Floats: TypeAlias = NDArray[np.float32]
 
 _GRADIENT_MODES = get_args(GradientMode)
 _gradient_mode = rules.one_of(*_GRADIENT_MODES)
 _FORWARD, _BACKWARD, _STEP = range(3)
 _DEFAULT_LOSS = RelativeL2()
 _DEFAULT_OPTIMIZER = Adam()
-# tiny-cuda-nn saves none of these, and passes over a key that it does not know.
-_MASTER_KEY = "master_params_binary"
-_GRADIENT_KEY = "pending_gradient_binary"
-_NOISE_KEY = "noise_generator_binary"
 
 
 class Trainer:
@@ -224,15 +219,10 @@ class Trainer:
         """Write what `Field.save_snapshot` does, and all that training needs to go on exactly."""
         dtype, read = self._field._snapshot_dtype(precision), self._native.read
         with self._field._lock:
-            inference = read(self._field._weights)
-            snapshot = snapshots.of_params(inference, dtype)
-            snapshot[_MASTER_KEY] = read(self._native.trained_weights[0])
+            arrays = self._field._weights, self._native.trained_weights[0], self._native.gradient
+            inference, master, gradient = map(read, arrays)
+            snapshot = Progress(inference, master, gradient, self._read_noise()).to_snapshot(dtype)
             snapshot["optimizer"] = self._state._save(inference, dtype)
-            if (gradient := read(self._native.gradient)).any():
-                snapshot[_GRADIENT_KEY] = gradient
-            if self._extras["perturbation_sigma"]:
-                start = self._extras["noise_seed"], self._extras["first_noise_draw"]
-                snapshot[_NOISE_KEY] = np.array([*start, read(self._native.noise_draws)[0]], "<u8")
         snapshots.write(path, snapshot)
 
     def load_snapshot(self, path: FilePath) -> None:
@@ -240,47 +230,27 @@ class Trainer:
         field = self._field
         writes: Writes = []
         with snapshots.reading(path) as snapshot:
-            inference, master = self._stored_weights(snapshot)
+            progress = Progress.from_snapshot(snapshot, field)
             if "optimizer" in snapshot:
-                self._state._load(snapshot["optimizer"], inference, writes)
-                self._load_progress(snapshot, writes)
+                self._state._load(snapshot["optimizer"], progress.inference, writes)
         checkpoints.tell_of_index_rule(field.n_input_dims, field.encoding, HOW_TO_SWITCH_RULE)
         with field._lock:
-            field.set_params(inference)
+            field.set_params(progress.inference)
             trained, working = self._native.trained_weights
-            trained.copy_from(master)
+            trained.copy_from(progress.master)
             if working.dtype != trained.dtype:
                 _core.trim_and_cast(trained, working)
+            self.set_gradient(progress.gradient)
+            if progress.noise:
+                self._set_noise(*progress.noise)
             for write in writes:
                 write()
 
-    def _stored_weights(self, snapshot: Mapping[str, Any]) -> tuple[Floats, Floats]:
-        """Return those for inference, which a smoothing optimizer then replaces, and the master."""
-        field, stored = self._field, snapshots.params_of(snapshot)
-        layout = checkpoints.layout_of(
-            len(stored),
-            "it",
-            field.n_input_dims,
-            field.encoding,
-            field.network,
-            field.n_output_dims,
-        )
-        if layout.encoding != field.encoding:
-            raise ValueError("its length fits the grid with exact_resolutions=True")
-        inference = master = layout.widened(stored)
-        if _MASTER_KEY in snapshot:
-            master = snapshots.blob(snapshot, _MASTER_KEY, len(inference), np.float32)
-        return (master if "optimizer" in snapshot else inference).copy(), master.copy()
-
-    def _load_progress(self, snapshot: Mapping[str, Any], writes: Writes) -> None:
-        """Append what restores the gradient not yet applied, and the noise not yet drawn."""
-        gradient = np.zeros(self._field.n_params, np.float32)
-        if _GRADIENT_KEY in snapshot:
-            gradient[:] = snapshots.blob(snapshot, _GRADIENT_KEY, len(gradient), np.float32)
-        writes.append(lambda: self.set_gradient(gradient))
-        if _NOISE_KEY in snapshot:
-            generator = snapshots.blob(snapshot, _NOISE_KEY, 3, "<u8").tolist()
-            writes.append(lambda: self._set_noise(*generator))
+    def _read_noise(self) -> list[int] | None:
+        if not self._extras["perturbation_sigma"]:
+            return None
+        start = self._extras["noise_seed"], self._extras["first_noise_draw"]
+        return [*map(int, start), int(self._native.read(self._native.noise_draws)[0])]
 
     def _set_noise(self, seed: int, first_draw: int, draws: int) -> None:
         self._extras |= {"noise_seed": seed, "first_noise_draw": first_draw}
