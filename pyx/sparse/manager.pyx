@@ -11,6 +11,8 @@ import weakref
 
 import numpy
 
+from pixvox._arguments import items, require_instance
+
 cdef enum:
     MAX_DIMENSION = 7
     INT32_LIMIT = 0x7fffffff
@@ -56,7 +58,8 @@ cdef class CoordinateKey:
     cdef object links_by_partner
     cdef object __weakref__
 
-    def __init__(self, tensor_stride, str name not None=""):
+    def __init__(self, tensor_stride, name=""):
+        require_instance(name, "name", str)
         if self.tensor_stride is not None:
             raise ArgumentError("a key cannot be changed")
         if not hasattr(tensor_stride, "__len__") or not 0 < len(tensor_stride) <= MAX_DIMENSION:
@@ -136,6 +139,7 @@ cdef class CoordinateManager:
         Returns its key, which has `name` if that is free; each site's first input row; and each
         input row's site.
         """
+        require_instance(name, "name", str)
         key, kept, owners = self._insert(Sites.from_coordinates(coordinates), tensor_stride, name)
         sites = key._sites
         return key, sites.row_numbers(kept, self._like), sites.row_numbers(owners, self._like)
@@ -148,6 +152,7 @@ cdef class CoordinateManager:
         cdef CoordinateKey source = self._resolve(key)
         factors = per_axis(stride, "stride", self.dimension)
         name = source.name if name is None else name
+        require_instance(name, "name", str)
         found = source.strided.get((factors, name))
         if found is not None:
             return found
@@ -162,7 +167,7 @@ cdef class CoordinateManager:
 
     def union(self, keys):
         """Return the key of a new map: the first map's rows, then each later one's new rows."""
-        sources = [self._resolve(key) for key in keys]
+        sources = [self._resolve(key) for key in items(keys, "keys")]
         if not sources:
             raise ArgumentError("keys is empty; expected at least one")
         tensor_stride = tuple(map(min, zip(*[key.tensor_stride for key in sources])))

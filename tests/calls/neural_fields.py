@@ -156,3 +156,27 @@ def initialize_params(draw):
     module = fields.create_encoding(*CASES["grid"])
     given = {"seed": draw.size(0, 2**40), "scale": 3.0, "device": draw.device}
     return Call(lie_within_scale, lambda **given: True, given)
+
+
+@maker
+def construct(draw):
+    def sizes(n_input_dims, n_output_dims, eikonal_weight, loss, optimizer, **options):
+        field = fields.Field(n_input_dims, n_output_dims, **options)
+        fields.Trainer(field, loss=loss, optimizer=optimizer, eikonal_weight=eikonal_weight)
+        return np.array([field.n_input_dims, field.n_output_dims])
+
+    given = {
+        "n_input_dims": draw.size(1, 9),
+        "n_output_dims": draw.size(1, 9),
+        "encoding": fields.Frequency(),
+        "network": fields.MLP(n_neurons=16),
+        "device": draw.device,
+        "seed": draw.size(0, 99),
+        "precision": "float32",
+        "jit_fusion": False,
+        "deterministic": draw.flag(),
+        "loss": fields.L1(),
+        "optimizer": fields.SGD(),
+        "eikonal_weight": 0.0,
+    }
+    return Call(sizes, lambda **given: np.array([*given.values()][:2]), given)

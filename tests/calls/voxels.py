@@ -451,3 +451,28 @@ def vjp(draw):
 
     given = rows(draw)
     return Call(both_ways, expected, given | {"gradient": draw.reals(*given["features"].shape)})
+
+
+@maker
+def manager_maps(draw):
+    def maps(dimension, coordinates, tensor_stride, name, stride, coarse_name):
+        manager = sparse.CoordinateManager(dimension)
+        key, kept, owners = manager.insert(coordinates, tensor_stride, name)
+        coarse = manager.stride(key, stride, coarse_name)
+        return kept, owners, manager.coordinates(coarse), np.array(manager.size(key))
+
+    def expected(dimension, coordinates, tensor_stride, name, stride, coarse_name):
+        sites = distinct(coordinates)
+        owners = rows_at(sites, coordinates).numpy()
+        steps = np.multiply(tensor_stride, stride)
+        cells = snapped(sites, steps) if np.all(steps) else batches_of(sites)
+        return (
+            np.unique(owners, return_index=True)[1],
+            owners,
+            distinct(cells),
+            np.array(len(sites)),
+        )
+
+    coordinates = draw.integers(-3, 3, draw.size(0, 200), draw.size(2, 8))
+    given = {"dimension": coordinates.shape[1] - 1, "coordinates": coordinates, "tensor_stride": 1}
+    return Call(maps, expected, given | {"name": "", "stride": draw.size(1, 4), "coarse_name": "b"})

@@ -257,9 +257,11 @@ def test_second_derivatives_are_refused(rng):
         gradient.sum().backward()
 
 
-def test_anchors_are_checked_when_the_module_is_made():
+def test_anchors_and_options_are_checked_when_the_module_is_made():
     with pytest.raises(pv.ArgumentError, match=r"anchors has shape \(4, 36\)"):
         pvt.MultiboxLoss(ANCHORS.T)
+    with pytest.raises(pv.ArgumentError, match="scoring is 'logistic'"):
+        pvt.DetectionDecoder(ANCHORS, scoring="logistic")
 
 
 def test_a_refused_batch_leaves_the_statistics_alone():

@@ -362,7 +362,7 @@ def test_per_row_layers(device, x):
         (
             lambda: ME.MinkowskiConvolution(0, 2, 3, dimension=1),
             ValueError,
-            r"channels are \(0, 2\)",
+            r"a number of channels is 0",
         ),
         (lambda: ME.CoordinateManager(), ValueError, "dimension is 0"),
         (lambda: ME.MinkowskiReLU()(torch.ones(1, 1)), TypeError, "expected a SparseTensor"),

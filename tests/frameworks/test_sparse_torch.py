@@ -254,3 +254,17 @@ def test_the_examples_run_and_draw(device, shared, tmp_path, example, scan, opti
     assert result.returncode == 0, result.stderr
     assert printed in result.stdout
     assert (tmp_path / "a.png").stat().st_size > 1000
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: layers.SparseConv(2.5, 4), "a number of channels is 2.5"),
+        (lambda: layers.SparseInstanceNorm(-1), "a number of channels is -1"),
+        (lambda: layers.SparseInstanceNorm(4, eps="small"), "eps is 'small'"),
+        (lambda: layers.SparsePool("average"), "mode is 'average'"),
+    ],
+)
+def test_a_layers_options_are_checked_when_it_is_made(make, message):
+    with pytest.raises(pv.PixvoxError, match=message):
+        make()

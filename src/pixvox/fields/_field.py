@@ -23,6 +23,7 @@ from pixvox.fields._networks import MLP, Precision
 HOW_TO_SWITCH_RULE = "The grid's index_rule chooses: 'Legacy' for 1.x, and 'Current' for 2.0."
 
 check_seed = rules.whole(0, 2**32 - 1)
+_any_index = rules.whole(-(2**63), 2**63 - 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,6 +199,7 @@ class Field:
 
         With `rgba`, each becomes a colour: red where it is negative and green where positive.
         """
+        layer, neuron = _any_index("layer", layer), _any_index("neuron", neuron)
         layer = min(max(layer, 0), len(self.layer_sizes))
         values = self.activations(_core.as_argument(inputs, "inputs"), layer).numpy()
         value: NDArray[np.float32] = values[..., min(max(neuron, 0), values.shape[-1] - 1)]

@@ -10,6 +10,7 @@ from torch.autograd import Function
 from torch.autograd.function import once_differentiable
 
 from pixvox._arguments import fraction, integer, number
+from pixvox._core import choice_of
 from pixvox._typing import AnyArray
 from pixvox.detect import BoxCoding, Detections
 from pixvox.detect._boxes import SSD_CODING, coding_numbers
@@ -103,6 +104,7 @@ class DetectionDecoder(_WithAnchors):
         coding: BoxCoding = SSD_CODING,
         anchors_last: bool = False,
     ) -> None:
+        choice_of(scoring, "scoring", ("softmax", "sigmoid"))
         super().__init__(
             anchors,
             coding,

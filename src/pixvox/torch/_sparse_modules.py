@@ -1,12 +1,13 @@
 """Layers that take and return a `pixvox.sparse.SparseTensor`."""
 
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
 
 from pixvox import sparse
-from pixvox.errors import ArgumentError
+from pixvox._arguments import integer, number
+from pixvox._core import choice_of
 from pixvox.sparse._convolution import Activation, Geometry, Onto, require_activation
 from pixvox.sparse._pooling import Pooling, pool_with
 from pixvox.sparse._tensor import require_tensor
@@ -17,8 +18,8 @@ Sparse = sparse.SparseTensor[Tensor]
 
 
 def require_channels(*channels: int) -> None:
-    if min(channels) < 1:
-        raise ArgumentError(f"the channels are {channels}; expected at least 1")
+    for count in channels:
+        integer(count, "a number of channels", 1)
 
 
 def fill_uniformly(layer: nn.Module, fan: int) -> None:
@@ -141,6 +142,7 @@ class SparsePool(nn.Module):
         dimension: int = 3,
     ) -> None:
         super().__init__()
+        choice_of(mode, "mode", get_args(Pooling))
         self.mode = mode
         self._geometry = Geometry(make_window(dimension, kernel_size, stride, dilation, region))
 
@@ -159,7 +161,8 @@ class SparseInstanceNorm(nn.Module):
 
     def __init__(self, channels: int, *, eps: float = 1e-8) -> None:
         super().__init__()
-        self.eps = eps
+        require_channels(channels)
+        self.eps = number(eps, "eps", 0)
         self.weight = nn.Parameter(torch.ones(channels))
         self.bias = nn.Parameter(torch.zeros(channels))
 
