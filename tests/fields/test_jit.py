@@ -19,7 +19,7 @@ from support import SMALL_GRID, SMALL_MLP, assert_close, lively_field, on, small
 pytestmark = pytest.mark.usefixtures("nvrtc")
 
 TINY = 'extern "C" __global__ void pixvox_kernel(float* x) { *x = 1; }'
-TARGETS = {75: 64 << 10, 86: 99 << 10, 90: 227 << 10}
+TARGETS = {75: 64 << 10, 86: 99 << 10, 90: 227 << 10, 100: 227 << 10, 120: 99 << 10}
 
 
 def source_for(model, capability, trains):
@@ -38,6 +38,8 @@ def source_for(model, capability, trains):
         ("padded harmonics", 64, "ReLU", 90),
         ("overlap and gap", 128, "ReLU", 86),
         ("sum", 256, "ReLU", 75),
+        ("grid", 64, "ReLU", 100),
+        ("frequency", 32, "ReLU", 120),
     ],
 )
 @pytest.mark.parametrize("trains", [False, True])
