@@ -182,6 +182,20 @@ def test_info_says_why_there_is_no_gpu():
     assert re.search(r"No GPU: .*(driver|CUDA_VISIBLE_DEVICES)", result.stdout)
 
 
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_reader_that_has_left_gets_no_traceback(unbuffered):
+    reading, writing = os.pipe()
+    os.close(reading)
+    result = subprocess.run(
+        [sys.executable, "-m", "pixvox", "info"],
+        env=os.environ | {"PYTHONUNBUFFERED": unbuffered},
+        stdout=writing,
+        stderr=subprocess.PIPE,
+    )
+    os.close(writing)
+    assert (result.returncode, result.stderr) == (1, b"")
+
+
 def test_info_describes_the_gpu(cuda, capsys):
     assert main(["info"]) == 0
     assert re.search(

@@ -1,6 +1,7 @@
 """The `pixvox` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -36,6 +37,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     pixvox.set_log_callback(_report)
     try:
         status: int = options.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as head, has had enough. Python's own flush at exit must not fail too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (pixvox.PixvoxError, MemoryError, ModuleNotFoundError) as error:
         _report(pixvox.Severity.ERROR, str(error) or "out of memory")
         return 1
