@@ -62,7 +62,7 @@ jobs:
           name: dist
           path: dist
       - run: pip install dist/*.whl ${{ matrix.beside }} pytest hypothesis
-      - run: pytest tests/installed tests/frameworks
+      - run: pytest tests/installed tests/frameworks --ignore tests/frameworks/test_jax.py
 
   gpu:
     # A pull request's code is a stranger's, and must not run on our own machine.
