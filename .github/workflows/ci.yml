@@ -61,7 +61,7 @@ jobs:
         with:
           name: dist
           path: dist
-      - run: pip install dist/*.whl ${{ matrix.beside }} pytest hypothesis
+      - run: pip install dist/*.whl ${{ matrix.beside }} pytest hypothesis "setuptools>=77"
       - run: pytest tests/installed tests/frameworks --ignore tests/frameworks/test_jax.py
 
   gpu:
