@@ -27,7 +27,8 @@ sanitize: .venv/installed .venv/test.group
 		CXXFLAGS="-g1 $(SANITIZERS) -fno-sanitize-recover=all" \
 		$(BIN)/python setup.py --quiet build --build-lib build/sanitized/lib
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+		ASAN_OPTIONS="detect_leaks=0:allocator_may_return_null=1:suppressions='$(CURDIR)/tests/asan.supp'" \
+		UBSAN_OPTIONS=print_stacktrace=1 \
 		PYTHONPATH="$(CURDIR)/build/sanitized/lib" CUDA_VISIBLE_DEVICES= \
 		$(BIN)/pytest --capture=sys -m "not huge and not measures_memory" $(ARGS)
 
