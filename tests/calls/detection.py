@@ -43,7 +43,9 @@ def conv_arguments(draw):
 
 def convolved(x, weight, bias=None, *, groups, **steps):
     steps = {name: np.broadcast_to(step, 2).astype(int).tolist() for name, step in steps.items()}
-    return nhwc(functional.conv2d(nchw(x), nchw(weight), bias, groups=int(groups), **steps))
+    # PyTorch's backward pass fails on some permuted arrays with an axis of one.
+    x, weight = (nchw(each).clone(memory_format=torch.contiguous_format) for each in (x, weight))
+    return nhwc(functional.conv2d(x, weight, bias, groups=int(groups), **steps))
 
 
 @maker
