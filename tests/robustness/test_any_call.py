@@ -65,8 +65,13 @@ def spoiled(tensor, rng):
     )
 
 
-def tensors_of(call):
-    return {name: value for name, value in call.arguments.items() if torch.is_tensor(value)}
+def inputs_of(call):
+    """Leave out the running statistics, which are updated in place and must be contiguous."""
+    return [
+        (name, value)
+        for name, value in call.arguments.items()
+        if torch.is_tensor(value) and not name.startswith("running_")
+    ]
 
 
 def attempt(call):
@@ -85,10 +90,8 @@ def attempt(call):
 def test_any_shape_dtype_and_layout_gives_the_oracles_answer(device, name, seed):
     draw = Draw(seed, device)
     call = MAKERS[name](draw)
-    for argument, tensor in tensors_of(call).items():
-        # Running statistics are updated in place, and must be contiguous.
-        if not argument.startswith("running_"):
-            call = call.with_argument(argument, relaid(tensor, draw.rng))
+    for argument, tensor in inputs_of(call):
+        call = call.with_argument(argument, relaid(tensor, draw.rng))
     call.check()
 
 
@@ -119,8 +122,8 @@ def test_any_wrong_argument_is_refused_or_understood(device, name, seed):
 def test_extreme_values_are_refused_or_give_the_same_result_each_time(device, name, seed):
     draw = Draw(seed, device)
     call = MAKERS[name](draw)
-    for argument, tensor in tensors_of(call).items():
-        if not argument.startswith("running_") and draw.flag():
+    for argument, tensor in inputs_of(call):
+        if draw.flag():
             call = call.with_argument(argument, spoiled(tensor, draw.rng))
             note(f"{argument} is spoiled")
 

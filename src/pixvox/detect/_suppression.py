@@ -4,12 +4,14 @@ Everything is ordered by falling score, then rising class, then rising index.
 """
 
 import math
-from typing import Generic, Literal, NamedTuple
+from typing import Generic, Literal, NamedTuple, TypeAlias
 
 from pixvox import _core
 from pixvox._arguments import MAX_COUNT, fraction, integer, number
 from pixvox._typing import AnyArray, ArrayT
 from pixvox.detect._boxes import SSD_CODING, BoxCoding, coding_numbers
+
+Scoring: TypeAlias = Literal["softmax", "sigmoid"]
 
 
 class Detections(NamedTuple, Generic[ArrayT]):
@@ -101,7 +103,7 @@ def detections(
     iou_threshold: float = 0.5,
     max_per_class: int | None = 200,
     max_detections: int = 200,
-    scoring: Literal["softmax", "sigmoid"] = "softmax",
+    scoring: Scoring = "softmax",
     coding: BoxCoding = SSD_CODING,
     anchors_last: bool = False,
 ) -> Detections[ArrayT]:

@@ -48,7 +48,7 @@ class Progress(NamedTuple):
         master = floats(_MASTER_KEY, rounded)
         # An optimizer's state has the smoothed weights, and all others are the master's.
         inference = (master if "optimizer" in snapshot else rounded).copy()
-        gradient = floats(_GRADIENT_KEY, np.zeros_like(rounded)).copy()
+        gradient = floats(_GRADIENT_KEY, np.zeros_like(rounded))
         has_noise = _NOISE_KEY in snapshot
         noise = snapshots.blob(snapshot, _NOISE_KEY, 3, "<u8").tolist() if has_noise else None
-        return cls(inference, master.copy(), gradient, noise)
+        return cls(inference, master, gradient, noise)

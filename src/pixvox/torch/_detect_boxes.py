@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from typing import Any, Literal
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from pixvox._core import choice_of
 from pixvox._typing import AnyArray
 from pixvox.detect import BoxCoding, Detections
 from pixvox.detect._boxes import SSD_CODING, coding_numbers
+from pixvox.detect._suppression import Scoring
 from pixvox.errors import ArgumentError
 from pixvox.torch import _detect_passes as passes
 from pixvox.torch._compilation import traced_by_operators
@@ -100,11 +101,11 @@ class DetectionDecoder(_WithAnchors):
         iou_threshold: float = 0.5,
         max_per_class: int | None = 200,
         max_detections: int = 200,
-        scoring: Literal["softmax", "sigmoid"] = "softmax",
+        scoring: Scoring = "softmax",
         coding: BoxCoding = SSD_CODING,
         anchors_last: bool = False,
     ) -> None:
-        choice_of(scoring, "scoring", ("softmax", "sigmoid"))
+        choice_of(scoring, "scoring", get_args(Scoring))
         super().__init__(
             anchors,
             coding,
