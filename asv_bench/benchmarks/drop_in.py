@@ -1,11 +1,10 @@
-"""The three fields of a nerfacto step, as unchanged code calls them through `tinycudann`.
-
-Encodings and networks are separate modules, and positions need gradients, as when cameras learn.
-"""
+"""Fields as unchanged code calls them through `tinycudann`."""
 
 import statistics
+from typing import ClassVar
 
-import pixvox as pv
+from .timing import median_seconds, require_gpu
+from .workloads import WORKLOADS
 
 RAYS, SAMPLES = 4096, (256, 96, 48)
 
@@ -24,12 +23,13 @@ def _density(tcnn, levels: int, log2_size: int, finest: int, width: int, outputs
 
 
 class Nerfacto:
+    """Encodings and networks are apart, and positions need gradients, as when cameras learn."""
+
     unit = "seconds"
     timeout = 300
 
     def setup(self) -> None:
-        if not pv.device_count():
-            raise NotImplementedError("it is timed on a GPU")
+        require_gpu("torch")
 
     def track_forward_and_backward(self) -> float:
         import torch
@@ -67,3 +67,20 @@ class Nerfacto:
             end.synchronize()
             seconds.append(start.elapsed_time(end) / 1000)
         return statistics.median(seconds[5:])
+
+
+class GraphStep:
+    """The step of `fields.Times`, with PyTorch's autograd and loss, replayed from a CUDA graph."""
+
+    params: ClassVar = list(WORKLOADS)
+    param_names: ClassVar = ["workload"]
+    unit = "seconds"
+    timeout = 300
+
+    def setup(self, name: str) -> None:
+        require_gpu("torch")
+
+    def track_step(self, name: str) -> float:
+        from .torch_models.fields import replayed_step
+
+        return median_seconds(replayed_step(WORKLOADS[name]), "cuda")

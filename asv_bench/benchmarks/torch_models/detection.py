@@ -15,6 +15,7 @@ from pixvox import detect
 
 from ..clouds import DATA
 from ..timing import Work, medians_in_turn, waited_seconds
+from .capture import captured
 
 sys.path.append(str(Path(__file__).parents[3] / "examples"))
 from ssd import stock
@@ -22,21 +23,6 @@ from ssd.model import INPUT_CHANNELS, SSD300
 
 BATCH, CLASSES = 128, 81
 Times = dict[tuple[str, ...], float]
-
-
-def captured(work: Work) -> Work:
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    torch.cuda.synchronize()
-    with torch.cuda.stream(stream):
-        for _ in range(3):
-            work()
-    with torch.cuda.graph(graph, stream=stream):
-        work()
-
-    def replay(holds_the_inputs: Work = work) -> None:
-        graph.replay()
-
-    return replay
 
 
 def in_turn(replays: dict[tuple[str, ...], Work]) -> Times:

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import math
+import statistics
 import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -17,6 +18,10 @@ _DTYPES = {"float16": "HALF", "bfloat16": "BFLOAT16", "float32": "FLOAT"}
 _INPUT, _WEIGHT, _OUTPUT, _BIAS = range(1, 5)
 _TIMED_PLANS = 10
 _TIMED_RUNS = 3
+_FINAL_ROUNDS = 5
+# A plan must beat an earlier one by this factor, or noise would decide between equals.
+_CLEAR_GAIN = 1.03
+_FINALIST = 1.15
 _MAX_WORKSPACE = 1 << 30
 
 
@@ -129,13 +134,26 @@ def _candidates(call: GpuConvolution, choice: Choice, handle: int) -> Iterator[_
         yield _Plan(graph, place, graph.get_workspace_size_plan_at_index(place))
 
 
+def _fastest(plans: list[_Plan], call: GpuConvolution, handle: int) -> _Plan:
+    """The finalists take turns, because the card's clock drifts while it works."""
+    heats = [plan.seconds(call, handle) for plan in plans]
+    finalists = [p for p, heat in zip(plans, heats, strict=True) if heat <= _FINALIST * min(heats)]
+    if len(finalists) == 1:
+        return finalists[0]
+    rounds = [[plan.seconds(call, handle) for plan in finalists] for _ in range(_FINAL_ROUNDS)]
+    seconds = [statistics.median(own) for own in zip(*rounds, strict=True)]
+    return next(
+        p for p, own in zip(finalists, seconds, strict=True) if own <= _CLEAR_GAIN * min(seconds)
+    )
+
+
 def _choose(call: GpuConvolution, choice: Choice, handle: int) -> _Plan:
     # Timing could pick another plan, and so other roundings, in the next run.
     count = _TIMED_PLANS if choice.benchmark and not choice.deterministic else 1
     plans = [plan for _, plan in zip(range(count), _candidates(call, choice, handle), strict=False)]
     if not plans:
         raise DeviceError(f"cuDNN has no engine for the convolution {call.problem} with {choice}")
-    return min(plans, key=lambda plan: plan.seconds(call, handle)) if len(plans) > 1 else plans[0]
+    return _fastest(plans, call, handle) if len(plans) > 1 else plans[0]
 
 
 def solve(choice: Choice, call: GpuConvolution) -> None:
