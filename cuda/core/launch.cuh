@@ -58,7 +58,8 @@ void launch_kernel(CUkern_st* kernel, LaunchShape shape, Gpu gpu, const Argument
 template <class... Parameters, class... Arguments>
 void launch_together(void (*kernel)(Parameters...), LaunchShape shape, Gpu gpu,
                      const Arguments&... arguments) {
-  allow_all_shared_memory(reinterpret_cast<const void*>(kernel), gpu);
+  if (shape.shared_bytes > 48 * 1024)
+    allow_all_shared_memory(reinterpret_cast<const void*>(kernel), gpu);
   cudaLaunchAttribute together{cudaLaunchAttributeCooperative};
   together.val.cooperative = 1;
   const cudaLaunchConfig_t config{shape.blocks, shape.block(), size_t(shape.shared_bytes),
@@ -68,15 +69,18 @@ void launch_together(void (*kernel)(Parameters...), LaunchShape shape, Gpu gpu,
 
 // Two kernels that wait on different units and need nothing of each other can share the GPU, from
 // compute capability 9.0 on. The first calls `let_next_start`, and the second is launched with this
-// and calls `end_after_previous`. Elsewhere they run in turn.
+// and calls `end_after_previous`. Elsewhere, or unless `overlaps`, they run in turn.
 template <class... Parameters, class... Arguments>
-void launch_alongside(void (*kernel)(Parameters...), LaunchShape shape, Gpu gpu,
+void launch_alongside(bool overlaps, void (*kernel)(Parameters...), LaunchShape shape, Gpu gpu,
                       const Arguments&... arguments) {
+  if (!overlaps) return launch_kernel(kernel, shape, gpu, arguments...);
+  if (shape.shared_bytes > 48 * 1024)
+    allow_all_shared_memory(reinterpret_cast<const void*>(kernel), gpu);
   cudaFuncAttributes compiled;
   check(cudaFuncGetAttributes(&compiled, kernel), "query a kernel");
   cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
   overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{shape.blocks, shape.block(), 0,
+  const cudaLaunchConfig_t config{shape.blocks, shape.block(), size_t(shape.shared_bytes),
                                   gpu.stream,   &overlap,      compiled.ptxVersion >= 90};
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
 }

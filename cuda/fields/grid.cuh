@@ -3,34 +3,18 @@
 
 #include <vector>
 
+#include "../core/job_list.cuh"
 #include "../core/launch.cuh"
 #include "pixvox/core/pack.h"
 #include "pixvox/fields/grid.h"
 
 namespace pixvox::fields {
 
+using gpu::for_each_list;
+using gpu::JobList;
+
 // The threads of a block that has a multiprocessor's shared memory to itself.
 inline constexpr int on_chip_threads = 1024;
-
-// Jobs travel as kernel arguments, so a launch takes a limited number.
-template <class Job>
-struct JobList {
-  static constexpr int capacity = 32;
-  Job jobs[capacity];
-  int count;
-};
-
-// launch(list) until all jobs have been handed out.
-template <class Jobs, class Launch>
-void for_each_list(const Jobs& jobs, Launch&& launch) {
-  using List = JobList<typename Jobs::value_type>;
-  for (size_t first = 0; first < jobs.size(); first += List::capacity) {
-    List list{};
-    list.count = lesser<size_t>(list.capacity, jobs.size() - first);
-    std::copy_n(jobs.begin() + first, list.count, list.jobs);
-    launch(list);
-  }
-}
 
 // Calls visit(D, F, value of the type).
 template <class Visit>
@@ -72,18 +56,18 @@ struct RowSlice {
 };
 
 // use(i, load(i)) for each i below `count`, spread over a block, with several loads in flight.
-template <int InFlight, class Load, class Use>
+template <int InFlight, int Threads = on_chip_threads, class Load, class Use>
 __device__ void for_each_loaded(int count, Load&& load, Use&& use) {
   int i = threadIdx.x;
-  for (; i + (InFlight - 1) * on_chip_threads < count; i += InFlight * on_chip_threads) {
+  for (; i + (InFlight - 1) * Threads < count; i += InFlight * Threads) {
     decltype(load(i)) loaded[InFlight];
 #pragma unroll
-    for (int j = 0; j < InFlight; ++j) loaded[j] = load(i + j * on_chip_threads);
+    for (int j = 0; j < InFlight; ++j) loaded[j] = load(i + j * Threads);
 #pragma unroll
-    for (int j = 0; j < InFlight; ++j) use(i + j * on_chip_threads, loaded[j]);
+    for (int j = 0; j < InFlight; ++j) use(i + j * Threads, loaded[j]);
   }
 #pragma unroll 1
-  for (; i < count; i += on_chip_threads) use(i, load(i));
+  for (; i < count; i += Threads) use(i, load(i));
 }
 
 }  // namespace pixvox::fields

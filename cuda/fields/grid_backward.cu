@@ -11,6 +11,14 @@ namespace {
 constexpr int64_t params_at_once = 1 << 21;
 constexpr int64_t header_bytes = 256;
 
+// Below this many rows, clearing and flushing shared memory costs more than it saves.
+constexpr int64_t least_rows_on_chip = 1 << 14;
+// Each feature of each part of a level reads every sample again. Beyond this many such passes,
+// atomics in L2 are faster: on an H200, allowing 20 made the volume workload's step 70% slower.
+constexpr int most_passes = 8;
+// So many passes take no longer than a level in L2 does beside them.
+constexpr int passes_per_level = 2;
+
 constexpr int rows_per_thread = 8;
 
 // Raises `largest` to a bound on every finite share. A block takes one pair of stored columns.
@@ -85,6 +93,32 @@ void for_each_group(const GridPass& op, Visit&& visit) {
   }
 }
 
+// How many of the first levels are summed on chip. Beside the kernel that uses L2, one that has to
+// be cut up goes there only while that takes longer.
+size_t levels_on_chip(const GridPass& op, bool is_beside, Gpu gpu) {
+  if (op.samples.features.rows < least_rows_on_chip) return 0;
+  size_t count = 0, passes = 0;
+  for (; count < op.levels.size(); ++count) {
+    const int64_t parts = parts_on_chip(op.levels[count], gpu), own = parts * op.rules.n_features;
+    passes += own;
+    const bool is_hidden = passes <= passes_per_level * (op.levels.size() - count - 1);
+    if (parts > 1 && (own > most_passes || (is_beside && !is_hidden))) break;
+  }
+  return count;
+}
+
+// One kernel is bound by instructions and the other by L2, so they overlap well.
+void scatter(const GridBackward& op, const GridPass& pass, const GradientSink& sink, Gpu gpu) {
+  if (!op.is_tuned()) return scatter_general(pass, sink, gpu);
+  const size_t on_chip = levels_on_chip(pass, !sink.fixed, gpu);
+  const bool overlaps = op.overlaps_previous && !sink.fixed;
+  scatter_on_chip({pass, pass.levels.first(on_chip)}, sink, overlaps,
+                  !sink.fixed && on_chip < pass.levels.size(), gpu);
+  const GridPass rest{pass, pass.levels.subspan(on_chip)};
+  if (sink.fixed) return scatter_general(rest, sink, gpu);
+  scatter_to_memory(rest, sink.gradient, overlaps || on_chip, gpu);
+}
+
 }  // namespace
 
 int64_t scratch_bytes(const GridBackward& op, Gpu) {
@@ -95,8 +129,7 @@ int64_t scratch_bytes(const GridBackward& op, Gpu) {
 }
 
 void run(const GridBackward& op, Gpu gpu) {
-  const auto scatter = op.is_tuned() ? scatter_tuned : scatter_general;
-  if (!op.deterministic) return scatter(op, {op.table_gradient}, gpu);
+  if (!op.deterministic) return scatter(op, op, {op.table_gradient}, gpu);
 
   const int64_t rows = op.samples.features.rows;
   float* largest = static_cast<float*>(op.scratch);
@@ -116,7 +149,7 @@ void run(const GridBackward& op, Gpu gpu) {
       largest, 61 - static_cast<int>(std::bit_width<uint64_t>(rows))};
   for_each_group(op, [&](std::span<const GridLevel> levels, int64_t count) {
     sink.first_param = levels.front().offset * op.rules.n_features;
-    scatter({op, levels}, sink, gpu);
+    scatter(op, {op, levels}, sink, gpu);
     gpu::launch_kernel(collect_sums, {dim3(divide_up(count, 4 * gpu::default_block_size))}, gpu,
                        sink, count);
   });

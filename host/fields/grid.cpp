@@ -102,8 +102,10 @@ class Grid final : public Encoding {
 
   void backward(const EncodingPass& pass, const EncodingGradients& gradients,
                 Scratch scratch) const override {
-    if (gradients.params)
-      scratch.launch(GridBackward{grid_pass(pass), gradients.params, gradients.deterministic});
+    if (gradients.params) {
+      scratch.launch(GridBackward{grid_pass(pass), gradients.params, gradients.deterministic,
+                                  gradients.overlaps_previous});
+    }
     if (!gradients.inputs) return;
     scratch.launch(FillBytes{gradients.inputs,
                              pass.samples.features.rows * n_inputs() * int64_t{sizeof(float)}});

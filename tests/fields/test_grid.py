@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 
 import numpy as np
@@ -96,6 +97,27 @@ def test_any_batch_size(backend, rng, n):
 def test_large_batches_match_the_oracle(backend, rng, n_dims, grid):
     x = rng.uniform(-0.1, 1.1, (70_001, n_dims)).astype(np.float32)
     check_against_oracle(backend, grid, x, *random_case(rng, grid, x))
+
+
+@pytest.mark.parametrize(("n_dims", "n_features"), [(2, 1), (3, 2), (3, 4)])
+@pytest.mark.parametrize("n", [1021, 20_003])
+def test_samples_along_rays_match_the_oracle(backend, rng, n_dims, n_features, n):
+    grid = dataclasses.replace(MIXED_GRID, n_features_per_level=n_features)
+    start, end = rng.random((2, n // 61 + 1, 1, n_dims))
+    along = np.arange(61)[:, None] / 2000
+    x = np.float32(start + along * (end - start)).reshape(-1, n_dims)[:n]
+    check_against_oracle(backend, grid, x, *random_case(rng, grid, x))
+
+
+def test_positions_need_no_alignment(cuda, rng):
+    torch = pytest.importorskip("torch")
+    x = rng.random((20_001, 3), np.float32)
+    params, g = (torch.tensor(a, device=cuda).half() for a in random_case(rng, MIXED_GRID, x[1:]))
+    shifted, model = torch.tensor(x, device=cuda)[1:], build_model(3, MIXED_GRID)
+
+    got, want = (model.backward(at, params, g)[0].cpu() for at in (shifted, shifted.clone()))
+
+    assert_close(got.numpy(), want.numpy(), 1e-6)
 
 
 def test_more_levels_than_one_launch_takes(backend, rng):

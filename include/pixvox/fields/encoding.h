@@ -20,6 +20,7 @@ struct EncodingGradients {
   float* params;  // added to
   float* inputs;  // overwritten
   bool deterministic;
+  bool overlaps_previous;  // as in GridBackward
 };
 
 // Maps f32 inputs to features. It owns no parameters, and serves any device.

@@ -70,6 +70,7 @@ PIXVOX_OPERATION(GridForward);
 struct GridBackward : GridPass {
   float* table_gradient;
   bool deterministic;
+  bool overlaps_previous;  // the kernel before writes nothing that this reads
   void* scratch;
 
   bool is_tuned() const {

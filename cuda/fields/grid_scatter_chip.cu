@@ -1,50 +1,11 @@
+// Sums the gradient of small levels in shared memory.
 #include "../core/reduce.cuh"
 #include "grid_scatter.cuh"
 
 namespace pixvox::fields {
 namespace {
 
-// Below this many rows, clearing and flushing shared memory costs more than it saves.
-constexpr int64_t least_rows_on_chip = 1 << 14;
-// Each feature of each part of a level reads every sample again. Beyond this many such passes,
-// atomics in L2 are faster: on an H200, allowing 20 made the volume workload's step 70% slower.
-constexpr int most_passes = 8;
 constexpr int reduction_bytes = gpu::warp_size * sizeof(float);
-
-// Two lanes take a sample of level blockIdx.y, one for each x-corner: those entries are mostly
-// neighbours, and L2 adds to both in one operation.
-// Floor: 2^(D-1) atomic operations in L2 a sample.
-template <int D, int F, class T>
-__global__ void scatter_to_memory(const __grid_constant__ JobList<GridLevel> levels,
-                                  const float* positions, const Features gradient,
-                                  float* table_gradient) {
-  gpu::end_after_previous();
-  const GridLevel level = levels.jobs[blockIdx.y];
-  const int64_t row = gpu::first_index() / 2;
-  if (row >= gradient.rows) return;
-  const int side = threadIdx.x % 2;
-  const GridCell<D> cell = Position<D>(positions, row).cell(level);
-  const float scale = gradient.scale(row);
-  float values[F];
-  constexpr int together = lesser(F, 2);
-#pragma unroll
-  for (int f = 0; f < F; f += together) {
-    const auto stored = pack_at<together>(gradient.column<T>(level.column + f) + 2 * row);
-#pragma unroll
-    for (int i = 0; i < together; ++i) values[f + i] = scale * convert<float>(stored[i]);
-  }
-
-  uint32_t entries[cell.n_corners / 2];
-  cell.entries(level, entries, side);
-#pragma unroll
-  for (int i = 0; i < cell.n_corners / 2; ++i) {
-    const float weight = cell.weight(side | 2 * i);
-    float shares[F];
-#pragma unroll
-    for (int f = 0; f < F; ++f) shares[f] = weight * values[f];
-    gpu::atomic_add(table_gradient + (level.offset + entries[i]) * F, shares);
-  }
-}
 
 // A run of a level's entries, one feature of which fits in shared memory.
 struct LevelPart {
@@ -113,7 +74,20 @@ class SliceColumn {
     return convert<float>(pairs_[2 * row + side_]) * scale(row);
   }
 
+  // Rows beyond the slice read as zero.
+  __device__ Pack<float, run_rows> run(int first) const {
+    const Pack<T, 2 * run_rows> pairs = pack_at<2 * run_rows>(pairs_ + 2 * first);
+    Pack<float, run_rows> values;
+#pragma unroll
+    for (int j = 0; j < run_rows; ++j) {
+      const float value = convert<float>(side_ ? pairs[2 * j + 1] : pairs[2 * j]);
+      values[j] = first + j < rows_ ? value * scale(first) : 0;
+    }
+    return values;
+  }
+
   // This thread's share of the sum of magnitudes.
+  template <int Threads>
   __device__ float magnitude() const {
     constexpr int run = sizeof(uint4) / (2 * sizeof(T));
     struct Run {
@@ -122,7 +96,7 @@ class SliceColumn {
     };
     // Both columns of the pair are summed: picking one would index registers at run time.
     float totals[2] = {};
-    for_each_loaded<8>(
+    for_each_loaded<8, Threads>(
         rows_ / run,
         [&](int i) {
           return Run{__ldg(reinterpret_cast<const uint4*>(pairs_) + i), scale(run * i)};
@@ -152,11 +126,11 @@ class SliceColumn {
 // A block sums one feature of part blockIdx.y over a slice of the samples in shared memory, then
 // adds the result to the table. The few samples out of the fixed point's range go there directly.
 // Floor: 2^D integer atomics in shared memory a sample and feature.
-template <int D, class T>
-__global__ void __launch_bounds__(on_chip_threads)
-    scatter_on_chip(const __grid_constant__ JobList<LevelPart> parts, int n_features,
-                    const float* positions, const Features gradient,
-                    const __grid_constant__ GradientSink sink, int64_t rows_per_slice) {
+template <int D, class T, int Threads>
+__global__ void __launch_bounds__(Threads, on_chip_threads / Threads)
+    sum_parts(const __grid_constant__ JobList<LevelPart> parts, int n_features,
+              const float* positions, const Features gradient,
+              const __grid_constant__ GradientSink sink, int64_t rows_per_slice) {
   gpu::let_next_start();
   extern __shared__ float reduction[];
   int* sums = reinterpret_cast<int*>(reduction + gpu::warp_size);
@@ -167,100 +141,83 @@ __global__ void __launch_bounds__(on_chip_threads)
   const SliceColumn<T> values(gradient, part.level.column + feature, slice);
   const int64_t first_param = (part.level.offset + part.first) * n_features + feature;
 
-  for (uint32_t i = threadIdx.x; i < part.count; i += on_chip_threads) sums[i] = 0;
-  const FixedPoint fixed(gpu::block_sum(values.magnitude(), reduction), slice.rows);
+  for (uint32_t i = threadIdx.x; i < part.count; i += Threads) sums[i] = 0;
+  const FixedPoint fixed(gpu::block_sum(values.template magnitude<Threads>(), reduction),
+                         slice.rows);
 
-  struct Sample {
-    Position<D> position;
-    float value;
-  };
   uint32_t sums_address = __cvta_generic_to_shared(sums);
   // Hides that this is a constant, which the compiler would work out again for every sample.
   asm("" : "+r"(sums_address));
-  const auto scatter = [&](bool is_whole) {
-    for_each_loaded<4>(
-        slice.rows, [&](int i) { return Sample{{slice_positions, i}, values[i]}; },
-        [&](int, const Sample& sample) {
-          const GridCell<D> cell = sample.position.cell(part.level);
-          // The last term is NaN if the position is not finite, and 0 otherwise.
-          const float units = fixed.in_units(sample.value) + 0 * cell.weight(0);
-          if (!fixed.in_range(units)) {
-            if (sample.value == 0) return;
-            return scatter_directly(parts.jobs[blockIdx.y], sample.position, sample.value, sink,
-                                    first_param, n_features);
-          }
-          uint32_t entries[cell.n_corners];
-          cell.entries(part.level, entries);
+  const auto scatter_one = [&](bool is_whole, const Position<D>& position, float value) {
+    const GridCell<D> cell = position.cell(part.level);
+    // The last term is NaN if the position is not finite, and 0 otherwise.
+    const float units = fixed.in_units(value) + 0 * cell.weight(0);
+    if (!fixed.in_range(units)) {
+      if (value == 0) return;
+      return scatter_directly(parts.jobs[blockIdx.y], position, value, sink, first_param,
+                              n_features);
+    }
+    uint32_t entries[cell.n_corners];
+    cell.entries(part.level, entries);
 #pragma unroll
-          for (int corner = 0; corner < cell.n_corners; ++corner) {
-            const uint32_t i = entries[corner] - (is_whole ? 0 : part.first);
-            add_if(is_whole || i < part.count, sums_address + i * sizeof(int),
-                   fixed.share(units, cell.weight(corner)));
-          }
-        });
+    for (int corner = 0; corner < cell.n_corners; ++corner) {
+      const uint32_t i = entries[corner] - (is_whole ? 0 : part.first);
+      add_if(is_whole || i < part.count, sums_address + i * sizeof(int),
+             fixed.share(units, cell.weight(corner)));
+    }
+  };
+  const auto scatter = [&](bool is_whole) {
+#pragma unroll 1
+    for (int first = threadIdx.x * run_rows; first < slice.rows; first += Threads * run_rows) {
+      const PositionRun<D> run(slice_positions, first, slice.rows);
+      const Pack<float, run_rows> above = values.run(first);
+#pragma unroll
+      for (int j = 0; j < run_rows; ++j) scatter_one(is_whole, run.rows[j], above[j]);
+    }
   };
   // The loop is bound by its instruction count, so whole levels get a copy without the range test.
   part.count == part.level.size ? scatter(true) : scatter(false);
   __syncthreads();
 
   const float unit = fixed.unit(), per_unit = sink.per_unit();
-  for_each_loaded<4>(
+  for_each_loaded<4, Threads>(
       part.count, [&](int i) { return sums[i]; },
       [&](int i, int sum) {
         if (sum) sink.add(first_param + i * n_features, sum * unit, per_unit);
       });
+  gpu::end_after_previous();
 }
 
 }  // namespace
 
-void scatter_tuned(const GridPass& op, const GradientSink& sink, Gpu gpu) {
-  const Features& gradient = op.samples.features;
-  const int64_t rows = gradient.rows;
-  const int n_features = op.rules.n_features;
-  const int64_t capacity = (gpu.properties.shared_memory_per_block - reduction_bytes) / sizeof(int);
-  std::vector<LevelPart> on_chip;
-  std::vector<GridLevel> in_memory;
+int64_t parts_on_chip(const GridLevel& level, Gpu gpu) {
+  return divide_up(level.size,
+                   (gpu.properties.shared_memory_per_block - reduction_bytes) / sizeof(int));
+}
+
+void scatter_on_chip(const GridPass& op, const GradientSink& sink, bool overlaps, bool leaves_room,
+                     Gpu gpu) {
+  std::vector<LevelPart> all_parts;
   uint32_t largest_part = 0;
   for (const GridLevel& level : op.levels) {
-    const int64_t parts = divide_up(level.size, capacity);
-    if (rows < least_rows_on_chip || (parts > 1 && parts * n_features > most_passes)) {
-      in_memory.push_back(level);
-      continue;
-    }
-    const uint32_t count = divide_up(level.size, parts);
-    for (uint32_t first = 0; first < level.size; first += count) {
-      on_chip.push_back({level, first, lesser(count, level.size - first)});
-    }
+    const uint32_t count = divide_up(level.size, parts_on_chip(level, gpu));
+    for (uint32_t first = 0; first < level.size; first += count)
+      all_parts.push_back({level, first, lesser(count, level.size - first)});
     largest_part = greater(largest_part, count);
   }
-
-  const auto launch_all = [&]<int D, int F, class T>() {
-    for_each_list(on_chip, [&](const JobList<LevelPart>& parts) {
-      const int64_t rows_per_slice = RowSlice::size(rows, parts.count * F, gpu);
-      const dim3 blocks(divide_up(rows, rows_per_slice) * F, parts.count);
+  const Features& gradient = op.samples.features;
+  const int n_features = op.rules.n_features;
+  with_scatter_types(op, [&]<class T>(auto dims, auto, T) {
+    for_each_list(all_parts, [&](const JobList<LevelPart>& parts) {
+      const int64_t rows_per_slice = RowSlice::size(gradient.rows, parts.count * n_features, gpu);
+      const dim3 blocks(divide_up(gradient.rows, rows_per_slice) * n_features, parts.count);
       const int64_t shared_bytes = reduction_bytes + largest_part * sizeof(int);
-      gpu::launch_kernel(scatter_on_chip<D, T>, {blocks, on_chip_threads, shared_bytes}, gpu, parts,
-                         F, op.samples.inputs, gradient, sink, rows_per_slice);
+      gpu::launch_alongside(std::exchange(overlaps, false),
+                            leaves_room ? sum_parts<dims.value, T, on_chip_threads / 2>
+                                        : sum_parts<dims.value, T, on_chip_threads>,
+                            {blocks, on_chip_threads >> leaves_room, shared_bytes}, gpu, parts,
+                            n_features, op.samples.inputs, gradient, sink, rows_per_slice);
     });
-    if (sink.fixed) return scatter_general({op, in_memory}, sink, gpu);
-    // One kernel is bound by instructions and the other by L2, so they overlap well.
-    bool follows_on_chip = !on_chip.empty();
-    for_each_list(in_memory, [&](const JobList<GridLevel>& levels) {
-      const dim3 blocks(divide_up(2 * rows, gpu::default_block_size), levels.count);
-      const auto kernel = scatter_to_memory<D, F, T>;
-      if (std::exchange(follows_on_chip, false)) {
-        gpu::launch_alongside(kernel, {blocks}, gpu, levels, op.samples.inputs, gradient,
-                              sink.gradient);
-      } else {
-        gpu::launch_kernel(kernel, {blocks}, gpu, levels, op.samples.inputs, gradient,
-                           sink.gradient);
-      }
-    });
-  };
-  op.with_tuned_shape([&](auto dims, auto features) {
-    gradient.values.dtype == DType::f16
-        ? launch_all.template operator()<dims.value, features.value, __half>()
-        : launch_all.template operator()<dims.value, features.value, float>();
   });
 }
 
