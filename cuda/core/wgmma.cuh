@@ -52,14 +52,16 @@ __device__ void multiply(FloatTile& a, FloatTile& b, FloatTile& c, FloatTile& d,
         "n"(int{SumsOverRows}));
 }
 
-// The same with both operands in shared memory, and both summed over their rows.
-__device__ inline void multiply(FloatTile (&sums)[4], uint64_t left, uint64_t right, bool adds) {
+// The same with both operands in shared memory.
+template <bool SumsOverLeftRows = true, bool SumsOverRightRows = true>
+__device__ void multiply(FloatTile (&sums)[4], uint64_t left, uint64_t right, bool adds) {
   asm volatile(
       "{ .reg .pred p; setp.ne.u32 p, %34, 0;\n"
       "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" PIXVOX_FIRST_16 "," PIXVOX_SECOND_16
-      "}, %32, %33, p, 1, 1, 1, 1; }"
+      "}, %32, %33, p, 1, 1, %35, %36; }"
       : PIXVOX_TILE(sums[0]), PIXVOX_TILE(sums[1]), PIXVOX_TILE(sums[2]), PIXVOX_TILE(sums[3])
-      : "l"(left), "l"(right), "r"(uint32_t{adds}));
+      : "l"(left), "l"(right), "r"(uint32_t{adds}), "n"(int{SumsOverLeftRows}),
+        "n"(int{SumsOverRightRows}));
 }
 
 __device__ inline void multiply(FloatTile (&sums)[2], uint64_t left, uint64_t right, bool adds) {

@@ -13,7 +13,8 @@ template <int Strips, bool Relu, bool OnChip>
 struct AnyModel {
   static constexpr bool is_fixed = false, relu = Relu, encodes = false, warpgroups = false;
   static constexpr bool weights_on_chip = OnChip, stash_on_chip = OnChip;
-  static constexpr bool streams = false;
+  static constexpr bool streams = false, relays = false, spills_tiles = false, sums_last = false,
+                        copies = false;
   static constexpr int strips = Strips, kept_tiles = 0;
 
   __device__ static MlpShape shape(const MlpPass& op) {
@@ -49,6 +50,10 @@ struct FixedModel {
   static constexpr bool encodes = Plan.encodes, warpgroups = Plan.warpgroups;
   static constexpr bool weights_on_chip = Plan.weights_on_chip, stash_on_chip = Plan.stash_on_chip;
   static constexpr bool streams = warpgroups && !weights_on_chip;
+  static constexpr bool relays = Plan.relays, spills_tiles = Plan.spill != Spill::features;
+  static constexpr bool sums_last = Plan.sums_last();
+  // From the relay to memory, in bulk. Other activations keep their slopes where those would land.
+  static constexpr bool copies = relays && spills_tiles && relu;
   static constexpr bool trains_encoding = TrainsEncoding, wants_input_gradient = WantsInputGradient;
   static constexpr int strips = Shape.n_neurons / tile_size,
                        input_strips = Shape.n_inputs / tile_size;
@@ -126,14 +131,14 @@ class Layers {
         slots_.input(1),
         [&](auto& sums, int first) { multiply_input(sums, first, for_each_input); },
         [&](int n, const FloatStrip& sums) { return activated(0, n, sums); });
-    keep(slots_.input(1), hidden);
+    if (slots_.keeps_input(1)) keep(slots_.input(1), hidden);
 #pragma unroll(depth_unroll)
     for (int matrix = 1; matrix < shape_.n_hidden_layers; ++matrix) {
       hidden = layer<group>(
           slots_.input(matrix + 1),
           [&](auto& sums, int first) { multiply<false>(sums, first, hidden.strips, matrix); },
           [&](int n, const FloatStrip& sums) { return activated(matrix, n, sums); });
-      keep(slots_.input(matrix + 1), hidden);
+      if (slots_.keeps_input(matrix + 1)) keep(slots_.input(matrix + 1), hidden);
     }
     return hidden;
   }
@@ -205,19 +210,29 @@ class Layers {
     for (int first = 0; first < N; first += Group) {
       FloatStrip sums[Group] = {};
       sum(sums, first);
+      if constexpr (Model::copies) Stash::template wait_for_copies<N / Group - 1>();
 #pragma unroll
       for (int i = 0; i < Group; ++i) {
         if constexpr (is_wide(N)) {
-          stash_.store(first_slot + first + i, finish(first + i, sums[i]));
+          const HalfStrip strip = finish(first + i, sums[i]);
+          if constexpr (!Model::copies) stash_.store(first_slot + first + i, strip);
+          if constexpr (Model::relays) stash_.relay.store(first + i, strip);
         } else {
           out.strips[first + i] = finish(first + i, sums[i]);
         }
       }
+      if constexpr (Model::copies) stash_.copy_from(stash_.relay, first, Group, first_slot + first);
     }
     if constexpr (is_wide(N)) {
       __syncwarp();
 #pragma unroll
-      for (int n = 0; n < N; ++n) out.strips[n] = stash_.load(first_slot + n);
+      for (int n = 0; n < N; ++n) {
+        if constexpr (Model::relays) {
+          out.strips[n] = stash_.relay.load(n);
+        } else {
+          out.strips[n] = stash_.load(first_slot + n);
+        }
+      }
       __syncwarp();
     }
     return out;

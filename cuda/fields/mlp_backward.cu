@@ -1,6 +1,8 @@
 #include <vector>
 
 #include "mlp_backward_built_in.cuh"
+#include "mlp_gradient.cuh"
+#include "partial_sums.cuh"
 #include "pixvox/fields/layer.h"
 
 namespace pixvox::fields {
@@ -21,6 +23,7 @@ __global__ void __launch_bounds__(most_mlp_warps* gpu::warp_size, 1)
 __global__ void __launch_bounds__(gather_warps* gpu::warp_size)
     gather_results(const __grid_constant__ MlpBackward op, const float4* block_sums,
                    const float* losses, int blocks) {
+  gpu::let_next_start();
   __shared__ float4 partial[gather_warps][gpu::warp_size];
   if (blockIdx.x == gridDim.x - 1) {
     float loss = 0;
@@ -61,7 +64,8 @@ class Schedule {
     // Whole waves, so that no block of one launch reaches into the next one's slabs.
     const int64_t waves =
         greater<int64_t>(1, most_stash_bytes / (wave * slots_.count() * strip_bytes));
-    slabs_per_launch_ = plan_.stash_on_chip ? slabs : lesser(slabs, waves * wave);
+    slabs_per_launch_ =
+        plan_.stash_on_chip ? slabs : lesser(round_up(slabs, plan_.warps), waves * wave);
     n_launches_ = divide_up(slabs, slabs_per_launch_);
 
     buffers_.staged_weights = take(staged_weight_bytes(op));
@@ -72,12 +76,17 @@ class Schedule {
           take(plan_.sums == Place::global ? wave / slots_.strips * sum_bytes : 0));
       return;
     }
+    if (plan_.sums_last())
+      buffers_.block_sums =
+          static_cast<float4*>(take(n_launches_ * blocks * last_count() * sizeof(float)));
     Features& stash = buffers_.stash = Features::slab_by_slab(
         DType::f16, slabs_per_launch_ * Features::slab_rows, slots_.count() * tile_size);
     stash.values.data = take(stash.bytes());
     stash.slab_scales = static_cast<float*>(take(slabs_per_launch_ * sizeof(float)));
     const std::vector<WeightProduct> all = products(stash);
-    product_scratch_ = take(scratch_bytes(WeightGradient{all}, gpu));
+    product_scratch_ =
+        take(plan_.spill == Spill::features ? scratch_bytes(WeightGradient{all}, gpu)
+                                            : scratch_bytes(TiledGradient{op, stash}, gpu));
   }
 
   int64_t bytes() const { return bytes_; }
@@ -85,6 +94,12 @@ class Schedule {
   void launch_all() const {
     stage_weights(op_, const_cast<void*>(buffers_.staged_weights), gpu_);
     for (int i = 0; i < n_launches_; ++i) launch_one(i);
+    if (plan_.sums_last() && op_.weight_gradient) {
+      const PartialSums last{&buffers_.block_sums->x,
+                             static_cast<int>(n_launches_ * shape_.blocks.x), last_count(),
+                             op_.weight_gradient + op_.shape.offset(slots_.depth)};
+      add_up({&last, 1}, gpu_);
+    }
     const unsigned half_tiles = op_.weight_gradient && plan_.stash_on_chip
                                     ? 2 * op_.shape.n_matrix_params() / tile_elements
                                     : 0;
@@ -94,6 +109,8 @@ class Schedule {
   }
 
  private:
+  int last_count() const { return few_outputs * op_.shape.n_neurons; }
+
   void* take(int64_t bytes) {
     const int64_t offset = std::exchange(bytes_, bytes_ + round_up(bytes, 256));
     return op_.scratch ? static_cast<char*>(op_.scratch) + offset : nullptr;
@@ -115,6 +132,7 @@ class Schedule {
     launch.first_slab = index * slabs_per_launch_;
     launch.end_slab = lesser(launch.first_slab + slabs_per_launch_, op_.inputs.n_slabs());
     launch.losses += index * shape_.blocks.x;
+    if (plan_.sums_last()) launch.block_sums += index * shape_.blocks.x * last_count() / 4;
     launch.stash.rows =
         lesser(launch.stash.rows, op_.inputs.rows - launch.first_slab * Features::slab_rows);
     if (op_.kernel.compiled) {
@@ -126,7 +144,9 @@ class Schedule {
            ? launch_built_in<true>
            : launch_built_in<false>)(op_, launch, shape_, gpu_);
     }
-    if (plan_.stash_on_chip) return;
+    if (plan_.stash_on_chip || !op_.weight_gradient) return;
+    if (plan_.spill != Spill::features)
+      return run(TiledGradient{op_, launch.stash, product_scratch_}, gpu_);
     const std::vector<WeightProduct> all = products(launch.stash);
     run(WeightGradient{all, product_scratch_}, gpu_);
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../core/reduce.cuh"
+#include "mlp_last_sums.cuh"
 #include "mlp_sums.cuh"
 
 namespace pixvox::fields {
@@ -11,7 +12,7 @@ struct BackwardLaunch {
   int64_t first_slab, end_slab;
   const void* staged_weights;
   float* losses;       // one for each block
-  float4* block_sums;  // of the weight gradient, if the stash is on chip
+  float4* block_sums;  // of the weight gradient, as far as it is summed on chip
   float4* team_sums;   // if their place is global
   Features stash;      // if it is not on chip; its first row is the launch's
 };
@@ -115,8 +116,11 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
   const uint32_t team_base = __cvta_generic_to_shared(shared) + plan.strips_offset +
                              team.index * team.size * plan.strips_per_warp * strip_bytes;
   const gpu::SharedMatrix team_stash{team_base, quadrant, 4 * team.size * quadrant};
-  const SharedStrips strips{team_stash.address(2 * team.member, 0), quadrant,
-                            team_stash.column_stride};
+  const auto strips_from = [&](int first) {
+    return SharedStrips{team_stash.address(2 * team.member, first), quadrant,
+                        team_stash.column_stride};
+  };
+  const SharedStrips strips = strips_from(Model::relays ? strips_before_input : 0);
 
   const int64_t rows = op.inputs.rows, stride = gridDim.x * plan.warps;
   int64_t index = launch.first_slab + blockIdx.x * plan.warps + warp;
@@ -128,6 +132,8 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
                                 : reinterpret_cast<float4*>(shared + plan.sums_offset);
   TeamSums<Model> sums(shape, team_sums + team.index * n_sums, team.member);
   if constexpr (on_chip && !Model::kept_tiles) sums.clear_memory();
+  const LastSums<Model::strips> last_sums(shared + plan.sums_offset, warp);
+  if constexpr (Model::sums_last) last_sums.clear();
   __syncthreads();
 
   Objective objective = op.objective;
@@ -140,8 +146,15 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
       } else {
         auto* signs =
             reinterpret_cast<uint16_t*>(shared + plan.signs_offset + warp * slots.sign_bytes());
-        return SpilledStrips{Slab(index - launch.first_slab, launch.stash.rows), launch.stash,
-                             signs + gpu::lane()};
+        const auto spilled = [&]<class Memory>() {
+          return SpilledStrips<Memory>{Memory(launch.stash, index - launch.first_slab),
+                                       signs + gpu::lane(), strips_from(0)};
+        };
+        if constexpr (Model::spills_tiles) {
+          return spilled.template operator()<TiledStrips>();
+        } else {
+          return spilled.template operator()<FeatureStrips>();
+        }
       }
     }();
     const auto layers = layers_of<Model>(shape, slots, weights, stash);
@@ -150,6 +163,11 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
     input.begin(index, strips);
     const auto last = layers.forward([&](auto&& visit) { input.for_each(strips, visit); });
 
+    // Outputs, and later the inputs, take the place of relayed strips.
+    const auto free_relay = [] {
+      if constexpr (Model::copies) TiledStrips::wait_for_copies<0>();
+    };
+    free_relay();
 #pragma unroll 1
     for (int strip = 0; strip < slots.outputs; ++strip)
       outputs.store(strip, layers.output(last, strip), shape.n_outputs);
@@ -166,14 +184,18 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
     if (fetches_early) input.fetch(index + stride);
     const int exponent = gradient_exponent(team.largest(largest, reduction));
     const float scale = power_of_two(-exponent);
-    if (gpu::lane() == 0 && index < launch.end_slab) {
+    if (gpu::lane() == 0) {
       if (!on_chip) launch.stash.slab_scales[index - launch.first_slab] = scale;
-      if (op.input_gradient) op.input_gradient.slab_scales[index] = scale;
+      if (op.input_gradient && index < launch.end_slab)
+        op.input_gradient.slab_scales[index] = scale;
     }
 #pragma unroll 1
     for (int strip = 0; strip < slots.outputs; ++strip)
       stash.store(slots.delta(depth) + strip,
                   to_half(outputs.load(strip, shape.n_outputs), power_of_two(exponent)));
+    if constexpr (Model::sums_last)
+      last_sums.add(last.strips, to_half(outputs.load(0, shape.n_outputs), power_of_two(exponent)),
+                    scale);
     __syncwarp();
 
     const auto add_weight_gradient = [&](auto matrix) {
@@ -186,7 +208,7 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
     // A gradient may take the place of activations that the team has been multiplying.
     const auto keep_delta = [&](int matrix, const auto& delta) {
       on_chip&& Model::relu ? team.meet() : __syncwarp();
-      layers.keep(slots.delta(matrix), delta);
+      if (slots.keeps_delta(matrix)) layers.keep(slots.delta(matrix), delta);
     };
     if constexpr (Model::kept_tiles) {
       add_weight_gradient(Constant<Model::shape().n_hidden_layers>{});
@@ -215,6 +237,7 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
     }
     add_weight_gradient(Constant<0>{});
     team.meet();
+    free_relay();
     if constexpr (Model::encodes) {
       if constexpr (Model::trains_encoding || Model::wants_input_gradient) {
 #pragma unroll 2
@@ -232,6 +255,8 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
     __syncthreads();
     store_block_sums(team_sums, teams, n_sums, launch.block_sums + int64_t{blockIdx.x} * n_sums);
   }
+  if constexpr (Model::sums_last)
+    last_sums.store(&launch.block_sums->x + blockIdx.x * few_outputs * shape.n_neurons, plan.warps);
   loss = gpu::block_sum(loss, reduction);
   if (threadIdx.x == 0) launch.losses[blockIdx.x] = loss;
 }

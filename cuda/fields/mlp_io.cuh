@@ -1,6 +1,7 @@
 // How samples enter and leave the fused network, and where it keeps them in between.
 #pragma once
 
+#include "../core/wgmma.cuh"
 #include "encoder.cuh"
 #include "pixvox/fields/mlp.h"
 #include "slab.cuh"
@@ -30,18 +31,84 @@ struct SharedStrips {
   }
 };
 
-// The same in global memory. All that ReLU's derivative needs stays on chip, as a bit a value.
-struct SpilledStrips {
-  static constexpr bool keeps_signs = true;
-
+struct FeatureStrips {
   Slab slab;
   const Features& features;
-  uint16_t* signs;  // this lane's
+
+  __device__ FeatureStrips(const Features& features, int64_t index)
+      : slab(index, features.rows), features(features) {}
 
   __device__ void store(int strip, const HalfStrip& values) const {
     slab.store(features, strip, values);
   }
   __device__ HalfStrip load(int strip) const { return slab.load(features, strip); }
+};
+
+// The same memory as Spill::tiles has it: two slabs at a time, laid out as a SharedMatrix, so that
+// a run of strips is one copy away from wgmma. Rows beyond the batch are stored too.
+class TiledStrips {
+ public:
+  static constexpr int slabs = 2, bytes_per_strip = slabs * strip_bytes;
+
+  __device__ TiledStrips(const Features& features, int64_t index)
+      : own_(static_cast<uint32_t*>(features.values.data) +
+             index / slabs * (features.columns / tile_size * words) + index % slabs * words / 4 +
+             gpu::lane()) {}
+
+  __device__ void store(int strip, const HalfStrip& values) const {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) __stwb(address(strip, i), values.tiles[i / 4].quadrants[i % 4]);
+  }
+  __device__ HalfStrip load(int strip) const {
+    HalfStrip values;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values.tiles[i / 4].quadrants[i % 4] = *address(strip, i);
+    return values;
+  }
+
+  // Starts a bulk copy of `count` strips that the warp has just put in shared memory. Ordinary
+  // stores would hold it up for as long as memory takes.
+  __device__ void copy_from(const SharedStrips& strips, int first, int count, int to_strip) const {
+    gpu::warpgroup::publish_stores();
+    __syncwarp();
+    if (gpu::lane() < 2 * count) {
+      asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(
+                       own_ - gpu::lane() + to_strip * words + gpu::lane() * (words / 2)),
+                   "r"(strips.matrix.address(0, first) + gpu::lane() * (strip_bytes / 2)),
+                   "n"(strip_bytes / 2)
+                   : "memory");
+    }
+    asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+  }
+
+  // Until all but the last few copies have read their strips.
+  template <int Pending>
+  __device__ static void wait_for_copies() {
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+    __syncwarp();
+  }
+
+  __device__ static gpu::SharedMatrix copied_to(uint32_t base) {
+    return {base, gpu::SharedMatrix::quadrant_bytes, bytes_per_strip / 2};
+  }
+
+ private:
+  static constexpr int words = bytes_per_strip / sizeof(uint32_t);
+
+  __device__ uint32_t* address(int strip, int i) const {
+    return own_ + strip * words + i % 4 / 2 * (words / 2) + (i / 4 * 2 + i % 2) * gpu::warp_size;
+  }
+
+  uint32_t* own_;
+};
+
+// A stash in global memory. All that ReLU's derivative needs stays on chip, as a bit a value.
+template <class Memory>
+struct SpilledStrips : Memory {
+  static constexpr bool keeps_signs = true;
+
+  uint16_t* signs;     // this lane's
+  SharedStrips relay;  // if the plan `relays`
 
   __device__ void store_signs(int index, const HalfStrip& values) const {
     uint32_t bits = 0;

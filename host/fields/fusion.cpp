@@ -21,6 +21,7 @@ std::string device_value(const MlpPlan& plan) {
   return "MlpPlan" + braced(literal(plan.warps), literal(plan.resident), literal(plan.encodes),
                             literal(plan.weights_on_chip), literal(plan.stash_on_chip),
                             literal(plan.warpgroups), enumerator("Place", plan.sums),
+                            enumerator("Spill", plan.spill), literal(plan.relays),
                             literal(plan.strips_offset), literal(plan.strips_per_warp),
                             literal(plan.outputs_offset), literal(plan.output_bytes_per_warp),
                             literal(plan.sums_offset), literal(plan.signs_offset),

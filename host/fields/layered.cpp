@@ -184,7 +184,7 @@ void layered_backward(const MlpBackward& pass, Scratch scratch) {
   if (pass.loss) scratch.launch(Sum{slab_losses, slabs, pass.loss});
 }
 
-void layered_second_order(const LayeredSecondOrder& pass, Scratch scratch) {
+void layered_second_order(const MlpSecondOrder& pass, Scratch scratch) {
   const MlpShape& shape = pass.shape;
   for_each_run(
       pass.features.values.rows,

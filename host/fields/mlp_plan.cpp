@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "pixvox/fields/fusion.h"
 
 namespace pixvox::fields {
@@ -22,7 +24,32 @@ void lay_out_forward(const MlpShape& shape, MlpPlan& plan) {
   plan.shared_bytes = plan.strips_offset + plan.warps * plan.output_bytes_per_warp;
 }
 
+Spill spill_for(const MlpShape& shape, const PlanTarget& target, const MlpPlan& plan) {
+  if (plan.stash_on_chip || !plan.warpgroups || shape.n_neurons < 128 || shape.n_inputs > 256 ||
+      target.shared_memory < hopper_shared_memory)
+    return Spill::features;
+  const bool pairs = shape.activation == Activation::relu && shape.n_neurons == 128 &&
+                     shape.n_inputs <= 128 && shape.n_outputs <= 128;
+  return pairs ? Spill::pairs : Spill::tiles;
+}
+
+// Outputs pass through the strips too, which are free by then.
+void relay_if_it_fits(const MlpShape& shape, const PlanTarget& target, MlpPlan& plan) {
+  const int strips = greater(shape.n_neurons / 16, strips_before_input + plan.strips_per_warp);
+  const int end = plan.strips_offset + plan.warps * strips * strip_bytes,
+            sign_bytes = plan.shared_bytes - plan.signs_offset;
+  if (end + sign_bytes > target.shared_memory || plan.output_bytes_per_warp > strips * strip_bytes)
+    return;
+  plan.relays = true;
+  plan.strips_per_warp = strips;
+  plan.outputs_offset = plan.strips_offset;
+  plan.output_bytes_per_warp = strips * strip_bytes;
+  plan.sums_offset = plan.signs_offset = end;
+  plan.shared_bytes = end + sign_bytes;
+}
+
 void lay_out_backward(const MlpShape& shape, const PlanTarget& target, MlpPlan& plan) {
+  plan.spill = spill_for(shape, target, plan);
   const Slots slots(shape, plan, true);
   plan.strips_offset = reduction_bytes + weight_bytes(shape, plan);
   plan.strips_per_warp = plan.stash_on_chip ? slots.count() : plan.encodes ? slots.inputs : 0;
@@ -34,6 +61,13 @@ void lay_out_backward(const MlpShape& shape, const PlanTarget& target, MlpPlan& 
   if (!plan.stash_on_chip) {
     plan.signs_offset = plan.shared_bytes;
     if (shape.activation == Activation::relu) plan.shared_bytes += plan.warps * slots.sign_bytes();
+    if (target.is_compiled && is_wide(slots.strips)) relay_if_it_fits(shape, target, plan);
+    const int last_bytes = plan.warps * few_outputs * shape.n_neurons * sizeof(float);
+    if (slots.paired && slots.depth % 2 == 0 && shape.n_outputs <= few_outputs &&
+        plan.shared_bytes + last_bytes <= target.shared_memory) {
+      plan.sums = Place::shared;
+      plan.sums_offset = std::exchange(plan.shared_bytes, plan.shared_bytes + last_bytes);
+    }
     return;
   }
 

@@ -40,6 +40,15 @@ Rows use_rows(const Array& array, Call& call) {
   return {array.use_reals(call), array ? static_cast<int>(array.view.shape[1]) : 0};
 }
 
+void second_order_of_network(MlpSecondOrder op, Scratch scratch) {
+  const Stream& stream = scratch.stream();
+  if (!stream.device.is_gpu()) return layered_second_order(op, scratch);
+  const Gpu gpu{stream.handle, gpu_properties(stream.device.index)};
+  if (!can_run(op, gpu)) return layered_second_order(op, scratch);
+  op.scratch = scratch.take(scratch_bytes(op, gpu));
+  run(op, gpu);
+}
+
 }  // namespace
 
 // The inputs of one call, and the steps that all kinds of call have in common.
@@ -119,13 +128,15 @@ class Module::Pass {
   }
 
   void encode_backward(const DualFeatures& gradient, const float* direction, const Gradients& out,
-                       Scratch scratch) const {
+                       Scratch scratch, bool overlaps_previous = false) const {
     if (encoding_.is_plain()) {
       return scratch.launch(UnpackRows{direction ? gradient.slopes : gradient.values,
                                        use_rows(out.inputs, scratch.call())});
     }
     const EncodingPass pass = encoding_pass(gradient, direction, scratch);
-    with_encoding_gradients(out, scratch, [&](const EncodingGradients& gradients) {
+    with_encoding_gradients(out, scratch, [&](EncodingGradients gradients) {
+      // Other inputs have just been cast.
+      gradients.overlaps_previous = overlaps_previous && inputs_.values.dtype == DType::f32;
       encoding_.backward(pass, gradients, scratch);
     });
   }
@@ -283,7 +294,8 @@ void Module::backward(const Inputs& in, const Backward& given, const Gradients& 
   const MlpBackward op{pass.network_pass(features, kernel.value_or(MlpKernel{})), objective,
                        gradient, weight_gradient, loss};
   kernel ? scratch.launch(op) : layered_backward(op, scratch);
-  if (gradient) pass.encode_backward({gradient}, nullptr, out, scratch);
+  // The fused network's last kernel only adds up the weights' gradient.
+  if (gradient) pass.encode_backward({gradient}, nullptr, out, scratch, kernel && weight_gradient);
 }
 
 // In f32 throughout: slopes span more than f16 can hold, and have no one scale.
@@ -302,7 +314,7 @@ void Module::second_order(const Inputs& in, const SecondOrder& given, const Grad
   if (network_ || output_slopes) pass.encode(features, direction, scratch);
 
   if (network_) {
-    layered_second_order(
+    second_order_of_network(
         {*network_, pass.network_pass({}).weights, features, pass.needs_feature_gradient(out),
          gradient, extra, output_slopes, out.params.use_if_given<float>(call)},
         scratch);

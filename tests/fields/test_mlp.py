@@ -79,6 +79,23 @@ def test_networks_that_fill_or_exceed_shared_memory(
     check((device, compiles), rng, 9, 2, Identity(), network, n=n)
 
 
+@pytest.mark.parametrize(
+    ("n_inputs", "n_neurons", "n_hidden_layers", "n_outputs"),
+    [(128, 128, 3, 100), (20, 128, 4, 70), (150, 128, 3, 2), (250, 256, 2, 180), (3, 256, 16, 1)],
+)
+def test_wide_networks_whose_slabs_differ_in_scale(
+    cuda, nvrtc, rng, n_inputs, n_neurons, n_hidden_layers, n_outputs
+):
+    # No sample of a deep network stays clear of all of ReLU's kinks.
+    activation, n = ("ReLU", 40_021) if n_hidden_layers < 8 else ("Tanh", 301)
+    network = MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers, activation=activation)
+    field, params = lively_field(
+        cuda, rng, n_inputs, n_outputs, Identity(), network, jit_fusion=True
+    )
+    by_slab = np.repeat(2.0 ** rng.integers(-6, 6, (n // 32 + 1, 1)), 32, axis=0)[:n]
+    check_field_against_oracle(cuda, rng, field, params, n=n, magnitude=by_slab)
+
+
 @pytest.mark.parametrize("n_neurons", [128, 200, 256])
 def test_a_batch_that_takes_several_runs_equals_its_parts(path, rng, n_neurons):
     device, compiles = path

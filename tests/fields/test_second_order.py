@@ -7,7 +7,7 @@ import torch
 import oracle
 import oracle_encodings
 from encoding_cases import every_case
-from pixvox.fields import L2, MLP, Frequency, HashGrid, Trainer
+from pixvox.fields import L2, MLP, Frequency, HashGrid, Identity, Trainer
 from pixvox.fields._native import build_model
 from support import (
     SMALL_GRID,
@@ -97,6 +97,25 @@ def test_every_activation(device, rng, activation, place):
 def test_any_depth_and_batch(device, rng, n_hidden_layers, n):
     network = MLP(n_neurons=64, n_hidden_layers=n_hidden_layers, activation="Softplus")
     check_field(device, rng, 3, 1, SMALL_GRID, network, n=n)
+
+
+@pytest.mark.parametrize("n_neurons", [32, 64])
+@pytest.mark.parametrize(
+    ("n_hidden_layers", "n_inputs", "n_outputs"), [(1, 3, 16), (2, 40, 3), (3, 64, 1)]
+)
+def test_every_shape_that_takes_one_kernel(
+    device, rng, n_neurons, n_hidden_layers, n_inputs, n_outputs
+):
+    network = MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers, activation="SiLU")
+    check_field(device, rng, n_inputs, n_outputs, Identity(), network)
+
+
+@pytest.mark.parametrize("activation", oracle.ACTIVATIONS)
+@pytest.mark.parametrize("place", ["activation", "output_activation"])
+def test_every_activation_in_one_kernel(cuda, rng, activation, place):
+    depth = 1 if activation == "Exponential" else 2
+    network = MLP(n_neurons=32, n_hidden_layers=depth, **{place: activation})
+    check_field(cuda, rng, 2, 3, Frequency(n_frequencies=2), network)
 
 
 def test_the_trainers_eikonal_term(path, rng):

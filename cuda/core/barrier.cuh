@@ -1,0 +1,42 @@
+// Hopper's barriers in shared memory, on which copies can arrive as threads do.
+#pragma once
+
+#include "pixvox/core/scalar.h"
+
+namespace pixvox::gpu::hopper {
+
+struct Barrier {
+  uint32_t address;
+
+  __device__ void set_up(int arrivals) const {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+  __device__ void arrive() const {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+  // Arrives once this thread's earlier cp.async have landed.
+  __device__ void arrive_after_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address) : "memory");
+  }
+  // Arrives, and holds the phase open until the copy has landed.
+  __device__ void arrive_with_bulk_copy(uint32_t to, const void* from, int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+            "r"(to),
+        "l"(from), "r"(bytes), "r"(address)
+        : "memory");
+  }
+  // Until the phase of this parity has ended. At first, that of parity 1 counts as ended.
+  __device__ void wait(int parity) const {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(address),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+}  // namespace pixvox::gpu::hopper
