@@ -60,6 +60,7 @@ struct Expansion {
   }
 };
 
+// The levels are a loop: unrolled, sixteen of them take longer to compile than all the rest.
 template <int Columns, GridRules Rules, GridLevel... Levels>
 struct Grid {
   static constexpr int n_dims = Rules.n_dims, n_features = Rules.n_features,
@@ -67,35 +68,49 @@ struct Grid {
 
   template <class Emit>
   __device__ static void forward(const Sample& sample, Emit&& emit) {
-    (cell<Levels>(sample).interpolate(sample.table(), emit), ...);
+    for_each_cell<4>(sample,
+                     [&](const Cell& cell, int) { cell.interpolate(sample.table(), emit); });
     for_each_index<Columns - width>([&](int i) { emit(width + i, 0.f); });
   }
 
   template <bool Params, bool Inputs, class Gradient>
   __device__ static void backward(const Sample& sample, Gradient&& gradient) {
-    if constexpr (Params) (scatter<Levels>(sample, gradient), ...);
+    if constexpr (Params)
+      for_each_cell<1>(
+          sample, [&](const Cell& cell, int column) { scatter(sample, cell, column, gradient); });
     if constexpr (Inputs) {
       float sums[n_dims] = {};
-      (cell<Levels>(sample).add_input_gradient(sample.table(), gradient, sums), ...);
+      for_each_cell<2>(sample, [&](const Cell& cell, int) {
+        cell.add_input_gradient(sample.table(), gradient, sums);
+      });
       for_each_index<n_dims>([&](int d) { sample.input_gradient[d] += sums[d]; });
     }
   }
 
  private:
-  template <GridLevel Level>
-  __device__ static GeneralCell<n_dims, float> cell(const Sample& sample) {
+  using Cell = GeneralCell<n_dims, float>;
+
+  // visit(cell, its level's first column)
+  template <int InFlight, class Visit>
+  __device__ static void for_each_cell(const Sample& sample, Visit&& visit) {
+    static constexpr GridLevel levels[] = {Levels...};
     constexpr GridRules rules = Rules;
-    constexpr GridLevel level = Level;
-    return {rules, level, sample.level_limit, sample.row, sample};
+#pragma unroll InFlight
+    for (int i = 0; i < rules.n_levels; ++i) {
+      GridLevel level = levels[i];
+      level.column = i * n_features;
+      visit(Cell(rules, level, sample.level_limit, sample.row, sample), level.column);
+    }
   }
 
-  template <GridLevel Level, class Gradient>
-  __device__ static void scatter(const Sample& sample, Gradient& gradient) {
+  template <class Gradient>
+  __device__ static void scatter(const Sample& sample, const Cell& cell, int column,
+                                 Gradient& gradient) {
     float above[n_features];
-    for_each_index<n_features>([&](int f) { above[f] = gradient(Level.column + f); });
+    for_each_index<n_features>([&](int f) { above[f] = gradient(column + f); });
     const bool is_aligned =
         Reals{sample.param_gradient, DType::f32}.is_aligned_to(lesser(16, 4 * n_features));
-    cell<Level>(sample).for_each_share(0, 1, sample.batch_rows, [&](int64_t first, float weight) {
+    cell.for_each_share(0, 1, sample.batch_rows, [&](int64_t first, float weight) {
       float shares[n_features];
       for_each_index<n_features>([&](int f) { shares[f] = weight * above[f]; });
       if (is_aligned) return gpu::atomic_add(sample.param_gradient + first, shares);
