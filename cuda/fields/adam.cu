@@ -6,14 +6,24 @@
 namespace pixvox::fields {
 namespace {
 
+// The state of so many can stay in L2 from step to step.
+constexpr int64_t most_cached_params = 1 << 20;
+
+// With `in_fours`, four lanes write if any has to. Memory takes whole 64 bytes faster than parts.
 template <int N>
-__device__ void update(const AdamStep& op, const AdamRule& rule, int64_t at) {
+__device__ void update(const AdamStep& op, const AdamRule& rule, int64_t at,
+                       bool in_fours = false) {
   const auto gradient = pack_at<N>(op.gradient + at);
   bool touched = false, nonzero = false;
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     touched |= rule.touches(gradient[i]);
     nonzero |= gradient[i] != 0;
+  }
+  if (in_fours) {
+    const unsigned active = __activemask(), four = 0xfu << (gpu::lane() & ~3);
+    touched = __ballot_sync(active, touched) & four;
+    nonzero = __ballot_sync(active, nonzero) & four;
   }
   if (nonzero && op.clears_gradient) pack_at<N>(op.gradient + at) = {};
   if (!touched) return;
@@ -47,7 +57,7 @@ __global__ void __launch_bounds__(gpu::default_block_size, 6)
   const int64_t at = 4 * gpu::first_index();
   const bool is_matrix = at < op.n_matrix_params;
   if (is_aligned && at + 4 <= (is_matrix ? op.n_matrix_params : op.n_params))
-    return update<4>(op, AdamRule(op, is_matrix), at);
+    return update<4>(op, AdamRule(op, is_matrix), at, op.n_params > most_cached_params);
 #pragma unroll 1
   for (int64_t one = at; one < lesser(at + 4, op.n_params); ++one)
     update<1>(op, AdamRule(op, one < op.n_matrix_params), one);

@@ -215,8 +215,8 @@ void set_learning_rate(const Array& clock, float learning_rate, const Stream& st
   fill_clock(clock, 0, learning_rate, stream);
 }
 
-void adam_step(const AdamOptions& options, int64_t n_matrix_params, const AdamArrays& arrays,
-               const Stream& stream) {
+void adam_step(const AdamOptions& options, int64_t n_matrix_params, float rate,
+               const AdamArrays& arrays, const Stream& stream) {
   Call call(stream);
   OptimizerClock* clock = arrays.clock.use<OptimizerClock>(call);
   if (options.adabound) launch(Tick{nullptr, clock, {}, 1}, stream);
@@ -232,7 +232,8 @@ void adam_step(const AdamOptions& options, int64_t n_matrix_params, const AdamAr
                   {arrays.weights.use<float>(call)},
                   arrays.first_moments.use<float>(call),
                   arrays.second_moments.use<float>(call),
-                  arrays.step_counts.use<uint32_t>(call)},
+                  arrays.step_counts.use<uint32_t>(call),
+                  rate},
          stream);
 }
 

@@ -73,7 +73,7 @@ cdef Array real_argument(source, str name, tuple shape, cpp.Device device):
 cdef void require_output(source, Array array, str name, inputs) except *:
     """`array` is what `source` was imported as."""
     cdef Array other
-    if is_from(source, "torch", "Tensor") and source.is_neg():
+    if is_tensor(source) and source.is_neg():
         raise ArgumentError(f"{name} is a negated view; expected a plain tensor")
     require_writable(array, name)
     for other in inputs:

@@ -16,6 +16,17 @@ cdef bint is_from(source, str module, str type_name) except -1:
     return isinstance(source, getattr(sys.modules.get(module), type_name, ()))
 
 
+cdef object tensor_type = None
+
+
+cdef bint is_tensor(source) except -1:
+    """A call asks this several times for each array, so the type is looked up only once."""
+    global tensor_type
+    if tensor_type is None:
+        tensor_type = getattr(sys.modules.get("torch"), "Tensor", None)
+    return tensor_type is not None and isinstance(source, tensor_type)
+
+
 cdef cpp.Stream stream_for_producer(cpp.Device device) except *:
     cdef cpp.Stream stream = current_stream_on(device), default
     default.device = device
@@ -111,12 +122,13 @@ cdef Array import_by_cuda_interface(source, str name):
 cdef Array import_array(source, str name):
     if type(source) is Array:
         return source
-    cdef bint is_torch = is_from(source, "torch", "Tensor")
+    cdef bint is_torch = is_tensor(source)
     if is_torch:
-        if source.requires_grad:
+        if source.requires_grad and sys.modules["torch"].is_grad_enabled():
             raise ArgumentError(f"{name} requires a gradient, which would be lost; detach it")
         # DLPack has no word for a lazily negated tensor.
-        source = source.resolve_neg()
+        if source.is_neg():
+            source = source.resolve_neg()
     elif is_from(source, "numpy.ma", "MaskedArray"):
         raise ArgumentError(f"{name} is masked; expected a plain array")
     elif isinstance(source, numpy.ndarray) and not source.flags.writeable:
@@ -151,7 +163,7 @@ cdef Array import_array(source, str name):
 
 cdef object new_result(like, tuple shape, str dtype, const cpp.Stream& stream):
     """Return room for a result beside `like`, from its framework's allocator if it can."""
-    if is_from(like, "torch", "Tensor"):
+    if is_tensor(like):
         return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
     if is_from(like, "cupy", "ndarray"):
         with like.device:
@@ -182,7 +194,7 @@ cdef cpp.Allocator scratch_allocator(like, cpp.Device gpu) except *:
     cdef cpp.Allocator none
     if not gpu.is_gpu() or entered_stream_on(gpu) is not None:
         return none
-    if not is_from(like, "torch", "Tensor") or not like.is_cuda:
+    if not is_tensor(like) or not like.is_cuda:
         return none
     if gpu.index not in torch_allocators:
         torch_allocators[gpu.index] = TorchAllocator(gpu.name())
@@ -202,5 +214,5 @@ cdef object in_type_of(like, result):
 
 cdef void mark_written(target) except *:
     # Autograd would otherwise compute gradients from values that are no longer there.
-    if is_from(target, "torch", "Tensor") and not target.is_inference():
+    if is_tensor(target) and not target.is_inference():
         sys.modules["torch"].autograd.graph.increment_version(target)

@@ -222,7 +222,9 @@ cdef extern from "pixvox/fields/optimizer.h" namespace "pixvox::fields" nogil:
         Array first_moments
         Array second_moments
         Array step_counts
-    void adam_step(const AdamOptions&, int64_t, const AdamArrays&, const Stream&) except +translate
+    void adam_step(
+        const AdamOptions&, int64_t, float, const AdamArrays&, const Stream&
+    ) except +translate
 
 cdef extern from "pixvox/fields/trainer.h" namespace "pixvox::fields" nogil:
     cppclass Params:

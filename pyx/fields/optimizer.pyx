@@ -6,6 +6,8 @@ from libcpp.string cimport string
 from cpp cimport core as cpp
 from cpp cimport fields
 
+import math
+
 
 cdef void fill_options(fields.OptimizerOptions& out, dict options) except *:
     out.type = options["type"]
@@ -35,8 +37,8 @@ cdef tuple optimizer_arrays(const fields.Optimizer& optimizer):
 
 
 def adam_step(
-    dict options not None, int64_t n_matrix_params, clock, weights, gradient, first_moments,
-    second_moments, step_counts,
+    dict options not None, int64_t n_matrix_params, rate, clock, weights, gradient,
+    first_moments, second_moments, step_counts,
 ):
     cdef Array w = float_argument(weights, "the parameter", ("n",)), array
     cdef cpp.Device device = w.native.device()
@@ -59,6 +61,7 @@ def adam_step(
     arrays.weights = w.native
     n_matrix_params = min(max(n_matrix_params, 0), w.native.view.size())
     cdef cpp.Stream stream = stream_for(device, (w,))
+    cdef float given_rate = math.nan if rate is None else rate
     with nogil:
         arrays.gradient = cpp.contiguous_on(g.native, stream)
-        fields.adam_step(rule, n_matrix_params, arrays, stream)
+        fields.adam_step(rule, n_matrix_params, given_rate, arrays, stream)

@@ -72,6 +72,15 @@ def test_a_tensor_that_needs_a_gradient_is_refused():
         small_field("cpu")(torch.ones(4, 2, requires_grad=True))
 
 
+def test_a_tensor_that_requires_a_gradient_is_read_while_autograd_is_off(device):
+    field, x = small_field(device), torch.rand(5, 2, device=device)
+
+    with torch.no_grad():
+        got = field(x.clone().requires_grad_())
+
+    assert torch.equal(got, field(x))
+
+
 def test_inputs_on_another_device_are_refused(cuda):
     x = np.ones((4, 2), np.float32)
     with pytest.raises(ValueError, match=f"inputs is on cpu; expected {cuda}"):

@@ -206,6 +206,21 @@ def test_adam_is_the_trainers_and_survives_its_state_dict(device, rng, adabound)
     assert_close(host(param), field.get_params(), 1e-6)
 
 
+@pytest.mark.parametrize("rate", [0.01, torch.tensor(0.01)], ids=["number", "tensor"])
+def test_adam_leaves_the_untouched_neighbours_in_a_large_table_alone(device, rng, rate):
+    start = torch.tensor(rng.normal(size=(1 << 20) + 7), dtype=torch.float32)
+    param = start.to(device, copy=True).requires_grad_()
+    gradient = start.sign() * torch.tensor(rng.random(len(start)) < 0.05)
+    optimizer = pvt.Adam([param], rate, eps=1e-15)
+
+    param.grad = gradient.to(device)
+    optimizer.step()
+
+    # A first step is the rate, against the gradient's sign.
+    assert_close(host(param) - start.numpy(), -0.01 * gradient.numpy(), 1e-4)
+    np.testing.assert_array_equal(host(optimizer.state[param]["param_steps"]), gradient.abs())
+
+
 def test_adam_names_bad_options():
     param = torch.zeros(3, requires_grad=True)
     for options, message in [

@@ -37,8 +37,14 @@ struct AdamStep {
   float* first_moments;
   float* second_moments;
   uint32_t* step_counts;
+  float given_rate = NAN;  // unless NaN, it stands in for the clock's
 
   PIXVOX_SHARED bool is_stepping() const { return ticks_itself || clock->is_stepping; }
+  PIXVOX_SHARED float rate() const {
+    return given_rate == given_rate ? given_rate
+           : ticks_itself           ? clock->learning_rate
+                                    : clock->rate;
+  }
 };
 PIXVOX_OPERATION(AdamStep);
 
@@ -49,8 +55,7 @@ class AdamRule {
       : options_(step.options), log_beta1_(step.log_beta1), log_beta2_(step.log_beta2) {
     enabled_ = is_matrix ? options_.optimize_matrix_params : options_.optimize_non_matrix_params;
     skips_zero_ = !is_matrix && options_.skip_zero_grad_non_matrix_params;
-    rate_ = (step.ticks_itself ? step.clock->learning_rate : step.clock->rate) *
-            (is_matrix ? 1 : options_.non_matrix_learning_rate_factor);
+    rate_ = step.rate() * (is_matrix ? 1 : options_.non_matrix_learning_rate_factor);
     l2_ = is_matrix ? options_.l2_reg : options_.non_matrix_l2_reg;
     gradient_limit_ = limit(options_.gradient_clipping_magnitude);
     weight_limit_ = limit(options_.clipping_magnitude);

@@ -99,11 +99,12 @@ class Optimizer {
 void set_learning_rate(const Array& clock, float learning_rate, const Stream& stream);
 
 // Adam on arrays that the caller keeps: all contiguous, of 32 bits and equally long but the clock.
+// The rate is NaN for the clock's own, as it must be with AdaBound.
 struct AdamArrays {
   Array clock, weights, gradient, first_moments, second_moments, step_counts;
 };
-void adam_step(const AdamOptions& options, int64_t n_matrix_params, const AdamArrays& arrays,
-               const Stream& stream);
+void adam_step(const AdamOptions& options, int64_t n_matrix_params, float rate,
+               const AdamArrays& arrays, const Stream& stream);
 
 // The optimizers that hold others.
 std::unique_ptr<Optimizer> make_nesting_optimizer(const OptimizerOptions&, const ParamLayout&,

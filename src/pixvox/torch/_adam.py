@@ -98,13 +98,17 @@ class Adam(torch.optim.Optimizer):
                 ("param_steps", torch.int32),
             ]:
                 state[name] = param.new_zeros(param.numel(), dtype=dtype)
-        state["clock"][:1].fill_(group["lr"])
+        # A plain rate travels with the kernel, which spares a launch.
+        rate = None if isinstance(group["lr"], Tensor) or group["adabound"] else group["lr"]
+        if rate is None:
+            state["clock"][:1].fill_(group["lr"])
         _core.adam_step(
             options,
             group["n_matrix_params"],
+            rate,
             state["clock"],
-            param.detach().view(-1),
-            param.grad.detach().reshape(-1),
+            param.view(-1),
+            param.grad.reshape(-1),
             state["first_moments"],
             state["second_moments"],
             state["param_steps"],

@@ -43,12 +43,8 @@ def describe(
     )
 
 
-def _detached(*tensors: Tensor | None) -> list[Tensor | None]:
-    return [None if tensor is None else tensor.detach() for tensor in tensors]
-
-
 class Passes:
-    """A gradient that is not wanted comes back as None."""
+    """Autograd is off, or has nothing to follow. An unwanted gradient comes back as None."""
 
     def __init__(self, description: dict[str, Any]) -> None:
         n_inputs, n_outputs = description["dims"]
@@ -60,12 +56,12 @@ class Passes:
         self._output_name: str = description["dtypes"][1]
 
     def working(self, params: Tensor) -> Tensor:
-        return params.detach().to(self.precision if params.is_cuda else torch.float32)
+        return params.to(dtype=self.precision if params.is_cuda else torch.float32)
 
     def forward(
         self, x: Tensor, working: Tensor, max_level: Tensor | None, keeps: bool = False
     ) -> tuple[Tensor, Tensor | None]:
-        return self.model.forward(x.detach(), working, True, self._output_name, max_level, keeps)
+        return self.model.forward(x, working, True, self._output_name, max_level, keeps)
 
     def backward(
         self,
@@ -79,9 +75,9 @@ class Passes:
     ) -> tuple[Tensor | None, Tensor | None]:
         """Return the gradients of x and of the parameters."""
         of_params, of_x = self.model.backward(
-            x.detach(),
+            x,
             working,
-            gradient.detach(),
+            gradient,
             wants_params,
             wants_x,
             max_level,
@@ -103,13 +99,12 @@ class Passes:
         wants_gradient: bool,
     ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
         """Return the gradients of x, of the parameters and of `gradient`."""
-        inputs, above, along, beside = _detached(x, gradient, direction, extra)
         of_gradient, of_params, of_x = self.model.second_order(
-            inputs,
+            x,
             working,
-            above,
-            along,
-            beside,
+            gradient,
+            direction,
+            extra,
             wants_gradient,
             wants_params,
             wants_x,
