@@ -4,6 +4,7 @@
 
 #include "../core/launch.cuh"
 #include "pixvox/sparse/tables.h"
+#include "resident_sort.cuh"
 
 namespace pixvox::sparse {
 namespace {
@@ -57,24 +58,27 @@ int window_bits_for(int64_t rows) {
 
 Sorter sorter_for(const SortIntoTiles& op) {
   const int windows = std::bit_width<uint64_t>(op.table.length >> window_bits_for(op.table.length));
-  const int used = op.table.lines < op.key_bits ? op.table.lines : op.key_bits;
-  return Sorter(op.scratch, op.table.length, used + windows);
+  return Sorter(op.scratch, op.table.length, op.used_bits() + windows);
+}
+
+bool is_resident(const SortIntoTiles& op, Gpu gpu) {
+  return op.table.length <= ResidentSort::capacity(gpu) &&
+         !(op.table.length >> window_bits_for(op.table.length));
 }
 
 int64_t row_mask_bytes(const SortIntoTiles& op) {
   return Sorter::array_bytes(op.table.length * op.tiles.words());
 }
 
-__global__ void make_keys(SortIntoTiles op, Sorter sorter, uint32_t* row_masks, int window_bits) {
-  const int64_t row = first_index();
+// Also notes which offsets the row has.
+__device__ uint32_t key_of(const SortIntoTiles& op, int64_t row, uint32_t* row_masks) {
   const Table& table = op.table;
-  if (row >= table.length) return;
   uint32_t key = 0;
   for (int word = 0; word < op.tiles.words(); ++word) {
-    uint32_t mask = 0;
+    uint32_t mask = op.known_masks ? op.known_masks[row] : 0;
 #pragma unroll 9
     for (int line = 32 * word; line < min(table.lines, 32 * word + 32); ++line) {
-      const uint32_t is_present = table.at(line, row) >= 0;
+      const uint32_t is_present = op.known_masks ? mask >> line & 1 : table.at(line, row) >= 0;
       mask |= is_present << line % 32;
       key |= is_present << op.key_bit_of_line[line];
     }
@@ -83,9 +87,19 @@ __global__ void make_keys(SortIntoTiles op, Sorter sorter, uint32_t* row_masks, 
   // Its rank in the Gray code, where a step changes one offset. The fullest rows go first, so that
   // the last blocks of a convolution are short ones.
   for (int shift = 1; shift < 32; shift *= 2) key ^= key >> shift;
-  const int used = min(table.lines, op.key_bits);
-  sorter.keys[row] = row >> window_bits << used | ~key & ((1u << used) - 1);
+  return ~key & ((1u << op.used_bits()) - 1);
+}
+
+__global__ void make_keys(SortIntoTiles op, Sorter sorter, uint32_t* row_masks, int window_bits) {
+  const int64_t row = first_index();
+  if (row >= op.table.length) return;
+  sorter.keys[row] = row >> window_bits << op.used_bits() | key_of(op, row, row_masks);
   sorter.numbers[row] = row;
+}
+
+__global__ void __launch_bounds__(ResidentSort::threads, 1)
+    sort_rows(SortIntoTiles op, ResidentSort sort, uint32_t* row_masks) {
+  sort.run([&](int row) { return key_of(op, row, row_masks); }, op.used_bits(), op.tiles.order);
 }
 
 // A warp takes a tile.
@@ -134,17 +148,24 @@ void run(const ListEntries& op, Gpu gpu) {
 }
 
 int64_t scratch_bytes(const SortIntoTiles& op, Gpu gpu) {
-  return row_mask_bytes(op) + sorter_for(op).bytes(gpu);
+  return row_mask_bytes(op) + (is_resident(op, gpu)
+                                   ? ResidentSort::scratch_bytes(op.table.length, gpu)
+                                   : sorter_for(op).bytes(gpu));
 }
 
 void run(const SortIntoTiles& op, Gpu gpu) {
   SortIntoTiles after_masks = op;
   after_masks.scratch = static_cast<char*>(op.scratch) + row_mask_bytes(op);
-  const Sorter sorter = sorter_for(after_masks);
   const auto row_masks = static_cast<uint32_t*>(op.scratch);
   const LaunchShape shape{static_cast<unsigned>(op.tiles.length / Tiles::padding), Tiles::padding};
-  launch_kernel(make_keys, shape, gpu, op, sorter, row_masks, window_bits_for(op.table.length));
-  sorter.sort_into(op.tiles.order, gpu);
+  if (is_resident(op, gpu)) {
+    const ResidentSort sort(after_masks.scratch, op.table.length, gpu);
+    launch_together(sort_rows, sort.shape(), gpu, op, sort, row_masks);
+  } else {
+    const Sorter sorter = sorter_for(after_masks);
+    launch_kernel(make_keys, shape, gpu, op, sorter, row_masks, window_bits_for(op.table.length));
+    sorter.sort_into(op.tiles.order, gpu);
+  }
   launch_kernel(fill_tiles, shape, gpu, op.table, op.tiles, row_masks);
 }
 

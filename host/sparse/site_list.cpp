@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <mutex>
 #include <numeric>
 
@@ -79,7 +80,7 @@ void require_few_enough(int64_t count) {
 
 struct SiteList::State {
   Array coordinates;
-  Array index;   // the slots, then the filter
+  Array index;   // the slots, the filter, and a word for InsertSites
   Array status;  // whether there was a fault, and whether there are duplicates; absent once read
   std::string fault;
   int shift = 0;
@@ -216,7 +217,7 @@ Subset SiteList::selected(const Array& mask, Scratch scratch) const {
   return {made, kept};
 }
 
-SiteIndex SiteList::index(Scratch scratch) const {
+SiteIndex SiteList::index(Scratch scratch, int32_t* has_duplicates) const {
   std::lock_guard lock(state_->mutex);
   const int64_t slots = std::bit_ceil<uint64_t>(greater<int64_t>(2 * count(), 64));
   const auto view_of = [&](const Array& array) {
@@ -229,11 +230,10 @@ SiteIndex SiteList::index(Scratch scratch) const {
   };
   if (state_->index) return view_of(state_->index);
   scratch.stream().require_not_capturing("build a coordinate map's index");
-  const Array array = scratch.allocate({slots + slots / 2}, DType::i32, purpose);
+  const Array array = scratch.allocate({slots + slots / 2 + 4}, DType::i32, purpose);
   const SiteIndex index = view_of(array);
   scratch.launch(FillBytes{index.slots, array.bytes()});
-  int32_t* has_duplicates = state_->status ? scratch.use<int32_t>(state_->status) + 1 : nullptr;
-  scratch.launch(InsertSites{index, has_duplicates});
+  scratch.launch(InsertSites{index, has_duplicates, index.slots + slots + slots / 2});
   state_->index = array;
   return index;
 }
@@ -246,12 +246,21 @@ Subset SiteList::distinct(int shift, bool expects_repeats, Scratch scratch) cons
     std::lock_guard lock(state_->mutex);
     twin.state_->status = state_->status, twin.state_->fault = state_->fault;
   }
-  const bool asks_first = twin.state_->status || !expects_repeats;
-  if (asks_first && !twin.state_->status) twin.watch_for("", scratch);
-  const SiteIndex index = twin.index(scratch);
   twin.state_->is_distinct = true;
-  if (asks_first && !twin.state_->read_status(scratch)) return {twin};
+  if (twin.state_->status) {
+    twin.index(scratch, scratch.use<int32_t>(twin.state_->status) + 1);
+    if (!twin.state_->read_status(scratch)) return {twin};
+  } else if (!expects_repeats) {
+    int32_t on_cpu;
+    int32_t* has_duplicates =
+        scratch.stream().device.is_gpu() ? static_cast<int32_t*>(mailbox()) : &on_cpu;
+    *has_duplicates = 0;
+    twin.index(scratch, has_duplicates);
+    scratch.stream().synchronize();
+    if (!*has_duplicates) return {twin};
+  }
 
+  const SiteIndex index = twin.index(scratch);
   const Array firsts = scratch.take_array({count()}, DType::i32, purpose);
   const Array is_first = scratch.take_array({count()}, DType::u8, purpose);
   scratch.launch(FindFirsts{index, scratch.use<int32_t>(firsts), scratch.use<uint8_t>(is_first)});
@@ -281,15 +290,22 @@ RowMap::Parts SiteList::look_up(const SiteList& anchors, const Offsets& offsets,
                       mirrors                       ? symmetric
                       : anchors.state_->is_distinct ? one_to_one
                                                     : many_to_one};
-  Words words = offsets.values;
-  std::ranges::copy(key_bits_of(offsets, columns()), std::back_inserter(words));
-  const Array uploaded = upload(words, scratch);
-  parts.key_bits = uploaded.slice(offsets.values.size(), volume);
   int32_t* table = scratch.use<int32_t>(parts.table);
-  if (mirrors)
-    scratch.launch(clear_table(table + (volume / 2 + 1) * count(), volume / 2 * count()));
-  scratch.launch(FindNeighbours{index(scratch), anchors.rows(scratch),
-                                scratch.use<int32_t>(uploaded), volume, mirrors, table});
+  const Stream& stream = scratch.stream();
+  if (mirrors && stream.device.is_gpu() && columns() == 4 &&
+      volume <= FindNearSites::most_offsets) {
+    parts.masks = scratch.allocate({count()}, DType::u32, "a kernel map");
+    FindNearSites op{index(scratch), volume, table, scratch.use<uint32_t>(parts.masks)};
+    std::memcpy(op.offsets, offsets.values.data(), volume * sizeof(Key<4>));
+    run(op, Gpu{stream.handle, gpu_properties(stream.device.index)});
+  } else {
+    if (mirrors)
+      scratch.launch(clear_table(table + (volume / 2 + 1) * count(), volume / 2 * count()));
+    scratch.launch(FindNeighbours{index(scratch), anchors.rows(scratch),
+                                  scratch.use<int32_t>(upload(offsets.values, scratch)), volume,
+                                  mirrors, table});
+  }
+  parts.key_bits = upload(key_bits_of(offsets, columns()), scratch);
   return parts;
 }
 

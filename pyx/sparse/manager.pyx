@@ -19,13 +19,15 @@ cdef enum:
 
 
 def checked_dimension(dimension):
-    if not isinstance(dimension, numbers.Integral) or not 1 <= dimension <= MAX_DIMENSION:
+    if not isinstance(dimension, (int, numbers.Integral)) or not 1 <= dimension <= MAX_DIMENSION:
         raise ArgumentError(f"dimension is {dimension!r}; expected 1 to {<int>MAX_DIMENSION}")
     return int(dimension)
 
 
 def per_axis(value, str name, int dimension, int least=1):
     """Return one integer for each axis, given one for all or one for each."""
+    if type(value) is int and least <= value <= INT32_LIMIT:
+        return (value,) * dimension
     listed = value.tolist() if hasattr(value, "tolist") else value
     try:
         if isinstance(listed, (list, tuple)):

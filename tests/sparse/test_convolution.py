@@ -84,8 +84,8 @@ def test_tf32_keeps_11_bits(device, rng, inputs, outputs):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
-def test_more_rows_than_one_sorting_window(device, rng, dtype):
-    side = 140
+@pytest.mark.parametrize("side", [90, 137, 140])
+def test_rows_on_both_sides_of_one_sorting_window(device, rng, dtype, side):
     is_site = torch.tensor(rng.random((1, 1, side, side, side)) < 0.4)
     dense = (torch.tensor(rng.integers(1, 4, (1, 8, side, side, side))) * is_site).float()
     weight = torch.tensor(rng.integers(-2, 3, (27, 8, 8))).float()
@@ -95,7 +95,7 @@ def test_more_rows_than_one_sorting_window(device, rng, dtype):
 
     kernel = weight.view(3, 3, 3, 8, 8).permute(4, 3, 2, 1, 0)
     want = torch.nn.functional.conv3d(dense, kernel, padding=1) * is_site
-    assert len(x) > 1 << 20
+    assert (len(x) > 1 << 20) == (side == 140)
     assert torch.equal(sparse.to_dense(y).float().cpu(), want)
 
 

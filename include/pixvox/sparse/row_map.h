@@ -24,6 +24,7 @@ class RowMap {
     Array inverse;   // optional
     Array weights;   // optional, f64, shaped as the table
     Array key_bits;  // for SortIntoTiles; needed by convolution
+    Array masks;     // optional, for the same
   };
 
   RowMap() = default;

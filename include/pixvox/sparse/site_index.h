@@ -103,7 +103,10 @@ struct SiteIndex {
 // Fills a zeroed index. Of equal sites the first stays, whichever thread comes first.
 struct InsertSites {
   SiteIndex index;
-  int32_t* has_duplicates;  // optional
+  // Optional, and set to 1. It may be the host's memory, so only the thread that takes the zeroed
+  // `is_reported` writes it.
+  int32_t* has_duplicates;
+  int32_t* is_reported;
 
   template <class Columns>
   PIXVOX_SHARED void element(int64_t row) const {
@@ -116,7 +119,8 @@ struct InsertSites {
       if (!taken) return atomic_or(index.filter + probe.filter_word, probe.filter_bit);
       if (index.holds(taken - 1, key)) {
         if (entry < taken) atomic_min(slot, entry);
-        if (has_duplicates) raise_flag(has_duplicates);
+        if (has_duplicates && !atomic_load(is_reported) && !compare_and_swap(is_reported, 0, 1))
+          *has_duplicates = 1;
         return;
       }
     }
@@ -168,5 +172,18 @@ struct FindNeighbours {
   }
 };
 PIXVOX_OPERATION(FindNeighbours);
+
+// The same on a GPU, for the commonest case: a small symmetric kernel on distinct sites of three
+// axes.
+struct FindNearSites {
+  static constexpr int most_offsets = 27;
+
+  SiteIndex index;
+  int volume;
+  int32_t* table;
+  uint32_t* masks;  // bit j tells if the row has offset j
+  Key<4> offsets[most_offsets];
+};
+void run(const FindNearSites&, Gpu);
 
 }  // namespace pixvox::sparse

@@ -60,7 +60,7 @@ class SiteList {
   SiteList(int64_t count, int columns, Scratch scratch);
   int32_t* data(Scratch scratch) const;
   int32_t* watch_for(std::string fault, Scratch scratch);
-  SiteIndex index(Scratch scratch) const;
+  SiteIndex index(Scratch scratch, int32_t* has_duplicates = nullptr) const;
   RowMap::Parts look_up(const SiteList& anchors, const Offsets& offsets, Scratch scratch) const;
 
   std::shared_ptr<State> state_;

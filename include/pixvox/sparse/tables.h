@@ -114,8 +114,11 @@ struct SortIntoTiles {
 
   Table table;
   const int32_t* key_bit_of_line;  // the rarer an offset, the higher its bit should be
+  const uint32_t* known_masks;     // optional: the lines that each row has
   Tiles tiles;
   void* scratch;
+
+  PIXVOX_SHARED int used_bits() const { return lesser(table.lines, key_bits); }
 };
 int64_t scratch_bytes(const SortIntoTiles&, Gpu);
 void run(const SortIntoTiles&, Gpu);
