@@ -35,7 +35,7 @@ class Block(nn.Module):
 class SSD300(nn.Module):
     def __init__(self, layers: ModuleType, classes: int) -> None:
         super().__init__()
-        self.classes, channels = classes, 64
+        channels = 64
         backbone = nn.Sequential(
             layers.Conv2d(INPUT_CHANNELS, channels, 7, 2, 3, bias=False),
             layers.BatchNorm2d(channels, relu=True),
@@ -51,12 +51,13 @@ class SSD300(nn.Module):
             wide = layers.Conv2d(inner, outer, 3, stride, padding)
             self.levels.append(nn.Sequential(narrow, nn.ReLU(True), wide, nn.ReLU(True)))
             widths.append(outer)
+        anchors = [len(level.shapes) for level in SSD300_LEVELS]
         # Tensor cores want a multiple of 8 channels.
-        self.used = [len(level.shapes) * (classes + 4) for level in SSD300_LEVELS]
         self.heads = nn.ModuleList(
-            layers.Conv2d(width, used + -used % 8, 3, 1, 1)
-            for width, used in zip(widths, self.used, strict=True)
+            layers.Conv2d(width, -(-count * (classes + 4) // 8) * 8, 3, 1, 1)
+            for width, count in zip(widths, anchors, strict=True)
         )
+        self.join = layers.JoinHeads(anchors, (classes, 4))
         with torch.no_grad():
             for weight in [*self.levels[1:].parameters(), *self.heads.parameters()]:
                 if weight.dim() > 1:
@@ -66,10 +67,8 @@ class SSD300(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return deltas and logits, with the anchors along the last axis."""
         outputs = []
-        for level, head, used in zip(self.levels, self.heads, self.used, strict=True):
+        for level, head in zip(self.levels, self.heads, strict=True):
             x = level(x)
-            outputs.append(head(x)[:, :used].reshape(len(x), self.classes + 4, -1))
-        logits, deltas = zip(
-            *[output.split([self.classes, 4], 1) for output in outputs], strict=True
-        )
-        return torch.cat(deltas, 2), torch.cat(logits, 2)
+            outputs.append(head(x))
+        logits, deltas = self.join(outputs)
+        return deltas, logits

@@ -1,11 +1,13 @@
 """What the model takes from `pixvox.torch`, in PyTorch alone, to compare with."""
 
+from collections.abc import Sequence
+
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import Conv2d, MaxPool2d, functional
 
-__all__ = ["BatchNorm2d", "Conv2d", "MaxPool2d", "MultiboxLoss"]
+__all__ = ["BatchNorm2d", "Conv2d", "JoinHeads", "MaxPool2d", "MultiboxLoss"]
 
 
 class BatchNorm2d(nn.BatchNorm2d):
@@ -18,6 +20,20 @@ class BatchNorm2d(nn.BatchNorm2d):
         if residual is not None:
             y += residual
         return y.relu_() if self.relu else y
+
+
+class JoinHeads(nn.Module):
+    def __init__(self, anchors_per_cell: Sequence[int], widths: Sequence[int]) -> None:
+        super().__init__()
+        self.anchors_per_cell, self.widths = anchors_per_cell, widths
+
+    def forward(self, heads: Sequence[Tensor]) -> list[Tensor]:
+        values = sum(self.widths)
+        levels = [
+            head[:, : values * count].reshape(len(head), values, -1).split(self.widths, 1)
+            for head, count in zip(heads, self.anchors_per_cell, strict=True)
+        ]
+        return [torch.cat(part, 2) for part in zip(*levels, strict=True)]
 
 
 class MultiboxLoss(nn.Module):

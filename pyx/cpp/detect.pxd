@@ -134,6 +134,16 @@ cdef extern from "pixvox/detect/pooling.h" namespace "pixvox::detect" nogil:
     cppclass MaxPoolBackward(Pooling):
         pass
 
+cdef extern from "pixvox/detect/joined_heads.h" namespace "pixvox::detect" nogil:
+    cppclass MoveHead:
+        DType dtype
+        void* head
+        void* joined
+        int64_t images, cells, channels, anchors, first_channel, first_anchor
+        int32_t width, anchors_per_cell, spare_channels
+        cbool joins
+        int32_t used_channels()
+
 cdef extern from "pixvox/detect/convolution.h" namespace "pixvox::detect" nogil:
     enum class Solved:
         pass

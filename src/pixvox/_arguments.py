@@ -64,6 +64,13 @@ def items(value: Any, name: str) -> tuple[Any, ...]:
     return tuple(value)
 
 
+def counts(value: Any, name: str) -> tuple[int, ...]:
+    given = tuple(integer(each, name, 1) for each in items(value, name))
+    if not given:
+        raise ArgumentError(f"{name} is empty; expected at least one number")
+    return given
+
+
 def require_instance(value: object, name: str, kind: type) -> None:
     if not isinstance(value, kind):
         raise ArgumentTypeError(

@@ -297,6 +297,7 @@ class Trainer:
 def adam_step(
     options: dict[str, Any],
     n_matrix_params: int,
+    rate: float | None,
     clock: Any,
     weights: Any,
     gradient: Any,
@@ -544,6 +545,12 @@ def max_pool(
 def max_pool_backward(
     gradient: ArrayT, winners: AnyArray, input_size: _Pair, kernel: _Pair, settings: _Spacing
 ) -> ArrayT: ...
+def join_heads(
+    heads: tuple[ArrayT, ...], anchors_per_cell: tuple[int, ...], widths: tuple[int, ...]
+) -> tuple[ArrayT, ...]: ...
+def join_heads_backward(
+    gradients: tuple[ArrayT, ...], shapes: list[tuple[int, ...]], anchors_per_cell: tuple[int, ...]
+) -> tuple[ArrayT, ...]: ...
 def pair_ious(boxes: ArrayT, others: AnyArray) -> ArrayT: ...
 def code_boxes(
     given: ArrayT, anchors: AnyArray, coding: _Coding, decodes: bool, anchors_last: bool

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 import oracle_detect as oracle
-from calls.call import Call, collector, leaf, with_gradients
+from calls.call import Call, collector, exact, leaf, with_gradients
 from detect_support import nchw, nhwc, random_boxes
 from pixvox import detect
 
@@ -153,6 +153,56 @@ def max_pool_backward(draw):
     given = pool_arguments(draw)
     given["gradient"] = draw.reals(*detect.max_pool(**given).shape)
     return Call(both_ways, expected, given)
+
+
+def head_arguments(draw):
+    per_cell, widths = [draw.size(1, 6) for _ in range(2)], [draw.size(1, 30), draw.size(1, 4)]
+    images = draw.size(0, 3)
+    first, second = (
+        draw.reals(
+            images, draw.size(0, 11), draw.size(1, 11), count * sum(widths) + draw.size(0, 7)
+        )
+        for count in per_cell
+    )
+    return {"first": first, "second": second, "anchors_per_cell": per_cell, "widths": widths}
+
+
+def joined(first, second, anchors_per_cell, widths):
+    values = sum(widths)
+    levels = [
+        nchw(head)[:, : values * count].unflatten(1, (values, count)).flatten(2)
+        for head, count in zip((first, second), anchors_per_cell, strict=True)
+    ]
+    return torch.cat(levels, 2).split([int(width) for width in widths], 1)
+
+
+@maker
+def join_heads(draw):
+    def join(first, second, **layout):
+        return detect.join_heads([first, second], **layout)
+
+    return Call(join, joined, head_arguments(draw))
+
+
+@maker
+def join_heads_backward(draw):
+    given = head_arguments(draw)
+    heads = [leaf(exact(given[name])) for name in ("first", "second")]
+    parts = joined(*heads, given["anchors_per_cell"], given["widths"])
+
+    def backward(first, second):
+        shapes = [head.shape for head in heads]
+        return detect.join_heads_backward([first, second], shapes, given["anchors_per_cell"])
+
+    def expected(first, second):
+        outputs = joined(*heads, given["anchors_per_cell"], [first.shape[1], second.shape[1]])
+        return torch.autograd.grad(outputs, heads, [first, second])
+
+    return Call(
+        backward,
+        expected,
+        {"first": draw.reals(*parts[0].shape), "second": draw.reals(*parts[1].shape)},
+    )
 
 
 @maker

@@ -11,6 +11,7 @@ from pixvox.detect._batch_norm import (
 )
 from pixvox.detect._boxes import BoxCoding, Matches, box_iou, decode, encode, match
 from pixvox.detect._convolution import ConvGradients, conv2d, conv2d_backward
+from pixvox.detect._joined_heads import join_heads, join_heads_backward
 from pixvox.detect._loss import (
     MultiboxContext,
     multibox_loss,
@@ -44,6 +45,8 @@ __all__ = [
     "detections",
     "encode",
     "flip",
+    "join_heads",
+    "join_heads_backward",
     "match",
     "max_pool",
     "max_pool_backward",

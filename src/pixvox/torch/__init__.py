@@ -5,6 +5,7 @@ from pixvox._extras import needing_extra
 with needing_extra("torch"):
     from pixvox.torch._adam import Adam
     from pixvox.torch._detect_boxes import DetectionDecoder, MultiboxLoss, RandomFlip
+    from pixvox.torch._detect_heads import JoinHeads
     from pixvox.torch._detect_layers import BatchNorm2d, Conv2d, MaxPool2d
     from pixvox.torch._modules import Encoding, Field, Network
     from pixvox.torch._sparse_modules import (
@@ -23,6 +24,7 @@ __all__ = [
     "DetectionDecoder",
     "Encoding",
     "Field",
+    "JoinHeads",
     "MaxPool2d",
     "MultiboxLoss",
     "Network",

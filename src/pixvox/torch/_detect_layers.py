@@ -16,7 +16,7 @@ from pixvox.torch._compilation import traced_by_operators
 from pixvox.torch._precision import autocast_dtype
 
 
-def _channels_last(tensor: Tensor, name: str) -> Tensor:
+def channels_last(tensor: Tensor, name: str) -> Tensor:
     if tensor.dim() != 4:
         raise ArgumentError(
             f"{name} has shape {tuple(tensor.shape)}; expected (images, channels, height, width)"
@@ -44,7 +44,7 @@ class _Convolve(Function):
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> Any:
         x, weight = ctx.saved_tensors
-        gradient, wanted = _channels_last(gradient, "gradient"), ctx.needs_input_grad[:3]
+        gradient, wanted = channels_last(gradient, "gradient"), ctx.needs_input_grad[:3]
         return _only_wanted(
             ctx, passes.conv2d_backward(gradient, x, weight, ctx.window, ctx.groups, wanted)
         )
@@ -57,7 +57,7 @@ class Conv2d(nn.Conv2d):
         # Drawing in the usual layout gives the weights that nn.Conv2d gets from the same seed.
         self.weight.data = self.weight.data.contiguous()
         super().reset_parameters()
-        self.weight.data = _channels_last(self.weight.data, "weight")
+        self.weight.data = channels_last(self.weight.data, "weight")
 
     @traced_by_operators
     def forward(self, input: Tensor) -> Tensor:
@@ -73,7 +73,7 @@ class Conv2d(nn.Conv2d):
             mode = "constant" if self.padding_mode == "zeros" else self.padding_mode
             x, top, left = nn.functional.pad(x, (left, right, top, bottom), mode), 0, 0
         window = (*self.kernel_size, *self.stride, top, left, *self.dilation)
-        given = _channels_last(x, "input"), _channels_last(weight, "weight"), bias
+        given = channels_last(x, "input"), channels_last(weight, "weight"), bias
         y: Tensor = _Convolve.apply(*given, window, self.groups)  # type: ignore[no-untyped-call]
         return y
 
@@ -101,7 +101,7 @@ class _Normalize(Function):
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> Any:
         x, weight, mean, inverse_std, mask = ctx.saved_tensors
-        gradient = _channels_last(gradient, "gradient")
+        gradient = channels_last(gradient, "gradient")
         # Without a ReLU, the residual's gradient is the result's.
         is_masked = ctx.needs_input_grad[3] and mask is not None
         *gradients, of_residual = passes.batch_norm_backward(
@@ -128,9 +128,9 @@ class BatchNorm2d(nn.BatchNorm2d):
 
     @traced_by_operators
     def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
-        x = _channels_last(input, "input")
+        x = channels_last(input, "input")
         if residual is not None:
-            residual = _channels_last(residual.to(x.dtype), "residual")
+            residual = channels_last(residual.to(x.dtype), "residual")
         counter = self.num_batches_tracked if self.training and self.track_running_stats else None
         is_tracked = counter is not None or not self.training
         kept = (self.running_mean, self.running_var) if is_tracked else (None, None)
@@ -168,7 +168,7 @@ class _Pool(Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        (winners,), gradient = ctx.saved_tensors, _channels_last(gradient, "gradient")
+        (winners,), gradient = ctx.saved_tensors, channels_last(gradient, "gradient")
         return passes.max_pool_backward(gradient, winners, ctx.height, ctx.width, ctx.window), None
 
 
@@ -191,7 +191,7 @@ class MaxPool2d(nn.Module):
 
     @traced_by_operators
     def forward(self, input: Tensor) -> Tensor:
-        x = _channels_last(input, "input")
+        x = channels_last(input, "input")
         window = (*self.kernel_size, *self.stride, *self.padding, *self.dilation)
         if not (x.requires_grad and torch.is_grad_enabled()):
             return passes.max_pool(x, window, False)[0]

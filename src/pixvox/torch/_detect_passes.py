@@ -204,6 +204,32 @@ def max_pool_backward(
     )
 
 
+def _fake_join_heads(heads: list[Tensor], anchors_per_cell: Sequence[int], widths: Any) -> Any:
+    anchors = sum(h.shape[2] * h.shape[3] * n for h, n in zip(heads, anchors_per_cell, strict=True))
+    return [heads[0].new_empty((heads[0].shape[0], width, anchors)) for width in widths]
+
+
+@_traceable(_fake_join_heads)
+def join_heads(
+    heads: list[Tensor], anchors_per_cell: Sequence[int], widths: Sequence[int]
+) -> list[Tensor]:
+    return list(detect.join_heads([_nhwc(head) for head in heads], anchors_per_cell, widths))
+
+
+def _fake_join_heads_backward(gradients: list[Tensor], sizes: Sequence[int], counts: Any) -> Any:
+    return [_fake_images(gradients[0], sizes[i : i + 4]) for i in range(0, len(sizes), 4)]
+
+
+@_traceable(_fake_join_heads_backward)
+def join_heads_backward(
+    gradients: list[Tensor], sizes: Sequence[int], anchors_per_cell: Sequence[int]
+) -> list[Tensor]:
+    """`sizes` holds the heads' shapes, one after another."""
+    shapes = [[sizes[i + axis] for axis in (0, 2, 3, 1)] for i in range(0, len(sizes), 4)]
+    of_heads = detect.join_heads_backward(gradients, shapes, anchors_per_cell)
+    return [_nchw(each, each) for each in of_heads]
+
+
 @functools.cache
 def _keywords(options: str) -> dict[str, Any]:
     """A module's settings travel as JSON text."""

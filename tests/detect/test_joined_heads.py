@@ -1,0 +1,85 @@
+import pytest
+import torch
+
+import pixvox as pv
+import pixvox.torch as fused
+from detect_support import assert_equal, in_each_dtype, nchw, normal
+from pixvox import detect
+
+SHAPES, ANCHORS, WIDTHS = (
+    [(3, 19, 7, 136), (3, 1, 1, 66), (3, 0, 4, 99), (3, 8, 8, 200)],
+    (4, 2, 3, 1),
+    (29, 4),
+)
+
+
+def by_views(heads):
+    rows = [
+        nchw(h)[:, : 33 * n].reshape(3, 33, h.shape[1] * h.shape[2] * n)
+        for h, n in zip(heads, ANCHORS, strict=True)
+    ]
+    return torch.cat(rows, 2).split(WIDTHS, 1)
+
+
+@in_each_dtype
+@pytest.mark.usefixtures("poisoned_allocations")
+def test_both_ways_equal_pytorchs_views(device, rng, dtype):
+    heads = [normal(rng, shape, device, dtype) for shape in SHAPES]
+
+    parts = detect.join_heads(heads, ANCHORS, WIDTHS)
+    gradients = [normal(rng, part.shape, device, dtype) for part in parts]
+    of_heads = detect.join_heads_backward(gradients, SHAPES, ANCHORS)
+
+    want = by_views([head.requires_grad_() for head in heads])
+    for got, wanted in zip(
+        [*parts, *of_heads], [*want, *torch.autograd.grad(want, heads, gradients)], strict=True
+    ):
+        assert_equal(got, wanted)
+
+
+def test_anchors_come_in_the_order_of_the_default_boxes():
+    levels = detect.SSD300_LEVELS
+    boxes = torch.as_tensor(detect.default_boxes())
+    per_cell = [len(level.shapes) for level in levels]
+    heads = []
+    for side, count in zip((38, 19, 10, 5, 3, 1), per_cell, strict=True):
+        row, column, anchor = torch.meshgrid(*map(torch.arange, (side, side, count)), indexing="ij")
+        heads.append(torch.cat([column, row, anchor], 2)[None].float())
+
+    ((column, row, anchor),) = detect.join_heads(heads, per_cell, [3])[0]
+
+    # In the first level's middle, no box is clipped.
+    place = torch.nonzero((column == 20) & (row == 15) & (anchor == 0)).item()
+    centre = (boxes[place, :2] + boxes[place, 2:]) / 2
+    assert centre.tolist() == pytest.approx([20.5 * 8 / 300, 15.5 * 8 / 300])
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_the_module_trains_through_one_result_alone(device, rng, compiles):
+    heads = [normal(rng, shape, device, torch.float32).requires_grad_() for shape in SHAPES]
+    join = fused.JoinHeads(ANCHORS, WIDTHS)
+    join = torch.compile(join, fullgraph=True, backend="aot_eager") if compiles else join
+
+    got = torch.autograd.grad(
+        join([nchw(head).contiguous() for head in heads])[1].square().sum(), heads
+    )
+
+    for ours, theirs in zip(
+        got, torch.autograd.grad(by_views(heads)[1].square().sum(), heads), strict=True
+    ):
+        assert_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "anchors", "widths", "message"),
+    [
+        ([(2, 3, 3, 9)], [2], [5], r"heads\[0\] has shape .* 10 channels or more"),
+        ([(2, 3, 3, 8), (1, 3, 3, 8)], [2, 2], [4], r"heads\[1\] has shape .* expected 2 images"),
+        ([(2, 3, 3, 8)], [2, 2], [4], "one for each of 1 heads"),
+        ([], [], [4], "anchors_per_cell is empty"),
+        ([(2, 3, 3, 8)], [2], [4, 0], "widths is 0"),
+    ],
+)
+def test_bad_arguments_are_named(shapes, anchors, widths, message):
+    with pytest.raises(pv.ArgumentError, match=message):
+        detect.join_heads([torch.zeros(shape) for shape in shapes], anchors, widths)
