@@ -8,7 +8,7 @@ from pathlib import Path
 
 from asv_bench.filed import REFERENCE_CARD, RESULTS, Case, Run, history
 
-PEERS = {"PyTorch", "eager", "compiled", "torchvision", "spconv-triton"}
+PEERS = {"PyTorch", "eager", "compiled", "torchvision", "spconv-triton", "two of PyTorch's"}
 LEAST_NOISE = 0.03
 # For a case with too little history to measure its own.
 ASSUMED_NOISE = 0.10

@@ -11,6 +11,7 @@ from asv_bench.filed import REFERENCE_CARD, RESULTS, Case, history, newest
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 PASSES = {"forward": "forward", "both": "both ways"}
+NATIVE = "our own Trainer"
 Values = dict[Case, float]
 
 
@@ -36,16 +37,35 @@ def field_rows(values: Values) -> Iterator[Row]:
     )
     for name, (peer, _) in stated.FIELDS.items():
         memory = values["fields.Memory.track_training_peak", name]
-        yield Row("Field, training step", name, steps[name,], peer, "tiny-cuda-nn*", None, memory)
+        floor = stated.FIELD_FLOORS[name][0]
+        yield Row("Field, training step", name, steps[name,], peer, "tiny-cuda-nn*", floor, memory)
     for name, (_, peer) in stated.FIELDS.items():
-        yield Row("Field, inference", name, inferences[name,], peer, "tiny-cuda-nn*")
+        floor = stated.FIELD_FLOORS[name][1]
+        yield Row("Field, inference", name, inferences[name,], peer, "tiny-cuda-nn*", floor)
     time = times_of(values, "drop_in.Nerfacto.track_forward_and_backward")[()]
     yield Row("Fields through the drop-in", "nerfacto", time, stated.NERFACTO, "tiny-cuda-nn*")
+    for (name,), time in times_of(values, "drop_in.GraphStep.track_step").items():
+        floor = stated.FIELD_FLOORS[name][0]
+        yield Row("Drop-in step from a graph", name, time, steps[name,], NATIVE, floor)
+    eikonal = times_of(values, "fields.Eikonal.track_time")
+    yield from beside_peers(
+        "Eikonal step",
+        {("volume", *case): time for case, time in eikonal.items()},
+        {"volume": stated.FIELD_FLOORS["volume"][0]},
+    )
     for (variant,), time in times_of(values, "fields.Options.track_step").items():
         yield Row("Field step with an option", variant, time)
-    yield Row(
-        "Field step with an option", "eikonal", times_of(values, "fields.Eikonal.track_step")[()]
-    )
+
+
+def host_rows(values: Values) -> Iterator[Row]:
+    calls = times_of(values, "host.SmallCall.track_call")
+    two = calls.pop(("two of PyTorch's",), None)
+    for (call,), time in calls.items():
+        yield Row("Host time of a small call", call, time, two, "two of PyTorch's")
+    for time in times_of(values, "host.Import.track_import").values():
+        yield Row("Start", "import", time)
+    for (name, cache), time in times_of(values, "host.Compilation.track_compile").items():
+        yield Row("Start", f"{name}, {cache} compile", time)
 
 
 def sparse_rows(values: Values) -> Iterator[Row]:
@@ -57,7 +77,9 @@ def sparse_rows(values: Values) -> Iterator[Row]:
     maps = times_of(values, "sparse.KernelMap.track_build")
     for work, use in (("Kernel map", "inference"), ("Kernel map with pair lists", "training")):
         for cloud, peer in stated.KERNEL_MAPS.items():
-            yield Row(work, cloud, maps[cloud, use], peer, "spconv*")
+            yield Row(
+                work, cloud, maps[cloud, use], peer, "spconv*", stated.KERNEL_MAP_FLOORS[cloud]
+            )
     yield from beside_peers("Pruning", times_of(values, "sparse.Pruning.track_prune"))
     yield from beside_peers("MinkUNet step", times_of(values, "sparse.UNetStep.track_step"))
     for (voxels,), time in times_of(values, "sparse.Scaling.track_time").items():
@@ -83,7 +105,7 @@ def detection_rows(values: Values) -> Iterator[Row]:
     layers = {
         "BatchNorm": ("Batch norm", None, stated.BATCH_NORM_FLOORS),
         "MaxPool": ("Max pooling", "64x150x150", {"64x150x150": stated.MAX_POOL_FLOORS}),
-        "Convolution": ("Dense convolution", None, {}),
+        "Convolution": ("Dense convolution", None, stated.CONVOLUTION_FLOORS),
         "MatchingAndLoss": ("Matching and loss", "128 images", {}),
     }
     for benchmark, (work, only_workload, floors) in layers.items():
@@ -108,8 +130,18 @@ def detection_rows(values: Values) -> Iterator[Row]:
 
 def rows_by_part() -> dict[str, list[Row]]:
     values = newest(history(RESULTS / REFERENCE_CARD))
-    parts = {"Fields": field_rows, "Sparse": sparse_rows, "Detection": detection_rows}
-    return {part: list(rows(values)) for part, rows in parts.items()}
+    parts = {
+        "Fields": field_rows,
+        "Sparse": sparse_rows,
+        "Detection": detection_rows,
+        "Host": host_rows,
+    }
+
+    def with_memory(row: Row) -> Row:
+        peak = values.get(("memory.Peak.track_peak", f"{row.work}: {row.workload}"))
+        return row._replace(memory=row.memory or peak)
+
+    return {part: [*map(with_memory, rows(values))] for part, rows in parts.items()}
 
 
 def mean_ratios(rows: list[Row]) -> dict[str, float]:
@@ -143,7 +175,7 @@ def table(rows: list[Row]) -> str:
             figure(row.peer_time),
             f"{row.peer_time / row.time:.2f}" if row.peer_time else "",
             f"{row.floor / row.time:.0%}" if row.floor else "",
-            f"{row.memory / 2**20:,.0f}" if row.memory else "",
+            figure(row.memory and row.memory / 2**20),
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
@@ -163,7 +195,9 @@ def draw_chart(path: Path) -> None:
     figure = Figure(figsize=(7.5, 5.6), layout="constrained")
     axes = figure.subplots()
     for part, rows in rows_by_part().items():
-        means = mean_ratios(rows)
+        if part == "Host":
+            continue
+        means = mean_ratios([row for row in rows if row.peer != NATIVE])
         bars = axes.barh(list(means), list(means.values()), label=part)
         axes.bar_label(bars, fmt="%.2f", padding=3)
     axes.axvline(1, color="black", linewidth=0.8)

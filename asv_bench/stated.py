@@ -15,6 +15,17 @@ FIELDS = {
     "mlp256": (2035, 787),
 }
 NERFACTO = 3394
+# A step, and inference. Bytes are the batch's, and 36 or 2 for each parameter that it touches.
+FIELD_FLOORS = {
+    "image": (14.1, 4.7),
+    "volume": (140, 10.1),
+    "rays": (120, 9.0),
+    "large": (795, 46.5),
+    "small": (3.7, 0.23),
+    "mlp64": (127, 45.8),
+    "mlp128": (447, 156),
+    "mlp256": (417, 143),
+}
 
 # The best peer and the floor: forward, then forward and backward.
 SPARSE_CONVOLUTIONS = {
@@ -33,6 +44,8 @@ SPARSE_CONVOLUTIONS = {
 }
 # spconv 2.3.8.
 KERNEL_MAPS = {"lidar": 386, "room": 229, "surface": 656}
+# The coordinates, and 8 bytes a pair.
+KERNEL_MAP_FLOORS = {"lidar": 5.7, "room": 2.1, "surface": 29.8}
 
 # Forward, and forward and backward. Batch norm's count both reads of what a reduction needs twice.
 BATCH_NORM_FLOORS = {
@@ -40,6 +53,11 @@ BATCH_NORM_FLOORS = {
     "64x75x75 add relu": (125, 313),
     "128x38x38 add relu": (64, 161),
     "256x38x38 add relu": (128, 321),
+}
+CONVOLUTION_FLOORS = {
+    "64 to 64 at 75": (67, 200),
+    "256 to 256 at 38": (273, 820),
+    "256 to 512 at 38, stride 2, bias": (137, 410),
 }
 MAX_POOL_FLOORS = (169, 338)
 BOX_FLOORS = {"matching": 10, "detections, classes last": 16, "detections, anchors last": 16}

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import ClassVar
 
 from .clouds import DATA
-from .timing import require_gpu
+from .timing import require_gpu, unless_skipped
 
 Times = dict[tuple[str, ...], float]
 PASSES, LIBRARIES = ["forward", "both"], ["pixvox", "eager", "compiled"]
@@ -52,12 +52,10 @@ class _Timed:
             raise NotImplementedError("it needs COCO's boxes: set PIXVOX_TEST_DATA")
 
     def measured(self, measure: Callable[[ModuleType], Times]) -> Times:
-        """asv skips a case whose `setup` refuses, but fails one whose `setup_cache` does."""
-        try:
-            self.setup()
-        except NotImplementedError:
-            return {}
-        return measure(importlib.import_module(".torch_models.detection", __package__))
+        module = ".torch_models.detection"
+        return unless_skipped(
+            self.setup, lambda: measure(importlib.import_module(module, __package__))
+        )
 
     def track_time(self, times: Times, *case: str) -> float:
         return times[case]

@@ -3,7 +3,7 @@
 import statistics
 from typing import ClassVar
 
-from .timing import median_seconds, require_gpu
+from .timing import median_seconds, require_gpu, unless_skipped
 from .workloads import WORKLOADS
 
 RAYS, SAMPLES = 4096, (256, 96, 48)
@@ -77,10 +77,18 @@ class GraphStep:
     unit = "seconds"
     timeout = 300
 
-    def setup(self, name: str) -> None:
+    def setup(self, *arguments: object) -> None:
         require_gpu("torch")
 
-    def track_step(self, name: str) -> float:
+    def setup_cache(self) -> dict[str, float]:
+        return unless_skipped(self.setup, self._measure)
+
+    def _measure(self) -> dict[str, float]:
         from .torch_models.fields import replayed_step
 
-        return median_seconds(replayed_step(WORKLOADS[name]), "cuda")
+        return {
+            name: median_seconds(replayed_step(work), "cuda") for name, work in WORKLOADS.items()
+        }
+
+    def track_step(self, times: dict[str, float], name: str) -> float:
+        return times[name]

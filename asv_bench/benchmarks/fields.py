@@ -6,8 +6,8 @@ from typing import ClassVar
 import pixvox as pv
 from pixvox import _core
 
-from .timing import best_device, median_seconds
-from .workloads import WORKLOADS, eikonal_training
+from .timing import best_device, median_seconds, require_gpu
+from .workloads import WORKLOADS, eikonal_batches, eikonal_trainer
 
 VARIANTS = {
     **{
@@ -63,13 +63,25 @@ class Options:
 
 
 class Eikonal:
+    """The workaround is our grid with PyTorch's network, replayed from a CUDA graph."""
+
+    params: ClassVar = ["pixvox", "PyTorch"]
+    param_names: ClassVar = ["library"]
     unit = "seconds"
     timeout = 300
 
-    def track_step(self) -> float:
+    def setup(self, library: str) -> None:
+        if library != "pixvox":
+            require_gpu("torch")
+
+    def track_time(self, library: str) -> float:
         device = best_device()
-        trainer, batches = eikonal_training(device)
-        return median_seconds(lambda: trainer.step(*next(batches)), device)
+        trainer, batches = eikonal_trainer(device), eikonal_batches(device)
+        if library == "pixvox":
+            return median_seconds(lambda: trainer.step(*next(batches)), device)
+        from .torch_models.fields import replayed_eikonal_workaround
+
+        return median_seconds(replayed_eikonal_workaround(batches), device)
 
 
 def _peak_bytes(device: str) -> int:

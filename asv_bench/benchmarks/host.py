@@ -13,7 +13,7 @@ import pixvox as pv
 from pixvox import _jit, fields
 from pixvox.fields._native import build_model
 
-from .timing import best_device
+from .timing import best_device, unless_skipped
 from .workloads import WORKLOADS
 
 HOPPER = {"compute_capability": 90, "shared_memory": 227 << 10}
@@ -62,24 +62,28 @@ class SmallCall:
     param_names: ClassVar = ["call"]
     unit = "seconds"
 
-    def setup(self, call: str) -> None:
+    def setup(self, *arguments: object) -> None:
         if not importlib.util.find_spec("torch"):
             raise NotImplementedError("it needs torch")
 
-    def track_call(self, call: str) -> float:
+    def setup_cache(self) -> dict[str, float]:
+        return unless_skipped(self.setup, self._measure)
+
+    def _measure(self) -> dict[str, float]:
         import torch
 
         from pixvox.torch import Network
 
         x = torch.rand(16, 4, device=best_device())
         network = Network(4, 4, fields.MLP(n_neurons=16, n_hidden_layers=1), device=x.device)
-        work = {"box_iou": lambda: pv.detect.box_iou(x, x), "Network": lambda: network(x)}
+        calls = [lambda: (x + x).relu(), lambda: pv.detect.box_iou(x, x), lambda: network(x)]
+        # A hundred launches fit in the GPU's queue, so none waits for it.
+        timers = [timeit.Timer(call, lambda: pv.synchronize(best_device())) for call in calls]
         with torch.no_grad():
-            # A hundred launches fit in the GPU's queue, so none waits for it.
-            seconds = timeit.repeat(
-                work.get(call, lambda: (x + x).relu()),
-                lambda: pv.synchronize(best_device()),
-                number=100,
-                repeat=50,
-            )
-        return statistics.median(seconds) / 100
+            rounds = [[timer.timeit(100) / 100 for timer in timers] for _ in range(50)]
+        return dict(
+            zip(self.params, map(statistics.median, zip(*rounds, strict=True)), strict=True)
+        )
+
+    def track_call(self, times: dict[str, float], call: str) -> float:
+        return times[call]

@@ -21,6 +21,15 @@ def require_gpu(*modules: str) -> None:
         raise NotImplementedError(f"it needs {', '.join(['a GPU', *modules])}")
 
 
+def unless_skipped(setup: Work, measure: Callable[[], dict]) -> dict:
+    """For a `setup_cache`: asv skips a case whose `setup` refuses, but fails one if that does."""
+    try:
+        setup()
+    except NotImplementedError:
+        return {}
+    return measure()
+
+
 def _nothing() -> None:
     pass
 

@@ -10,6 +10,7 @@ import pixvox as pv
 from pixvox.fields import L1, MLP, Adam, Encoding, Field, HashGrid, OneBlob, RelativeL2, Trainer
 
 NETWORK = MLP(n_neurons=64, n_hidden_layers=2)
+SMOOTH_NETWORK = MLP(n_neurons=64, n_hidden_layers=2, activation="Softplus")
 ADAM = Adam(learning_rate=1e-2, beta2=0.99, epsilon=1e-15, l2_reg=1e-6)
 IMAGE_GRID = HashGrid(log2_hashmap_size=15, per_level_scale=1.5)
 VOLUME_GRID = HashGrid(log2_hashmap_size=19, per_level_scale=1.3819)
@@ -62,14 +63,18 @@ WORKLOADS = {
 }
 
 
-def eikonal_training(device: str) -> "tuple[Trainer, itertools.cycle[tuple[pv.Array, pv.Array]]]":
-    """A sphere's signed distance, with an eikonal term."""
-    network = MLP(n_neurons=64, n_hidden_layers=2, activation="Softplus")
-    field = Field(3, 1, encoding=VOLUME_GRID, network=network, device=device)
+def eikonal_trainer(device: str) -> Trainer:
+    field = Field(3, 1, encoding=VOLUME_GRID, network=SMOOTH_NETWORK, device=device)
+    return Trainer(field, loss=L1(), optimizer=ADAM, eikonal_weight=0.1)
+
+
+def eikonal_batches(device: str) -> "itertools.cycle[tuple[pv.Array, pv.Array]]":
+    """A sphere's signed distance."""
     points = np.random.default_rng(0).random((N_BATCHES, 1 << 18, 3), np.float32)
     distances = np.linalg.norm(points - 0.5, axis=2, keepdims=True) - np.float32(0.3)
-    batches = [
-        (pv.asarray(x, device), pv.asarray(d, device))
-        for x, d in zip(points, distances, strict=True)
-    ]
-    return Trainer(field, loss=L1(), optimizer=ADAM, eikonal_weight=0.1), itertools.cycle(batches)
+    return itertools.cycle(
+        [
+            (pv.asarray(x, device), pv.asarray(d, device))
+            for x, d in zip(points, distances, strict=True)
+        ]
+    )
