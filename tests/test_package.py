@@ -29,6 +29,7 @@ def test_import_loads_no_framework_and_no_codec():
     loaded = set(result.stdout.split())
     assert "pixvox._core" in loaded
     assert not loaded & {
+        "numpy",
         "torch",
         "jax",
         "cupy",

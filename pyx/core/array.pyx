@@ -14,9 +14,16 @@ from libcpp.vector cimport vector
 
 from cpp cimport core as cpp
 
+import functools
+import importlib
 import operator
 
-import numpy
+
+@functools.cache
+def _numpy():
+    """On first use, since it takes longer to import than all of pixvox."""
+    return importlib.import_module("numpy")
+
 
 cdef list dtype_names = [cpp.info(<cpp.DType>i).name for i in range(cpp.dtype_count)]
 
@@ -37,7 +44,7 @@ cdef cpp.DType parse_dtype(dtype) except *:
 
 cdef vector[int64_t] parse_shape(shape) except *:
     try:
-        return [operator.index(n) for n in (shape if numpy.iterable(shape) else [shape])]
+        return [operator.index(n) for n in (shape if _numpy().iterable(shape) else [shape])]
     except (TypeError, OverflowError):
         raise ArgumentError(f"shape is {shape!r}; expected sizes below 2**63") from None
 
@@ -120,12 +127,12 @@ cdef class Array:
         """Return the values as a NumPy array: a view on the host, a copy from a GPU."""
         if cpp.info(self.native.view.dtype).buffer_format == NULL:
             raise ArgumentTypeError(f"the array is {self.dtype}, which NumPy does not have")
-        return numpy.asarray(memoryview(asarray(self, "cpu")))
+        return _numpy().asarray(memoryview(asarray(self, "cpu")))
 
     def __array__(self, dtype=None, copy=None):
         if self.native.device().is_gpu():
             raise ArgumentTypeError(f"the array is on {self.device}; copy it with .numpy()")
-        return numpy.array(self.numpy(), dtype=dtype, copy=bool(copy))
+        return _numpy().array(self.numpy(), dtype=dtype, copy=bool(copy))
 
     def __dlpack_device__(self):
         cdef cpp.Device device = self.native.device()

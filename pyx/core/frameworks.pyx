@@ -9,8 +9,6 @@ from cpp cimport core as cpp
 
 import sys
 
-import numpy
-
 
 cdef bint is_from(source, str module, str type_name) except -1:
     return isinstance(source, getattr(sys.modules.get(module), type_name, ()))
@@ -86,7 +84,7 @@ cdef Array import_by_dlpack(source, str name):
 cdef cpp.Imported import_by_interface(source, interface, str name) except *:
     if interface.get("mask") is not None:
         raise ArgumentError(f"{name} is masked; expected a plain array")
-    cdef cpp.DType dtype = parse_dtype(numpy.dtype(interface["typestr"]))
+    cdef cpp.DType dtype = parse_dtype(_numpy().dtype(interface["typestr"]))
     cdef int size = cpp.info(dtype).size
     byte_strides = interface.get("strides") or ()
     if any([stride % size for stride in byte_strides]):
@@ -131,7 +129,7 @@ cdef Array import_array(source, str name):
             source = source.resolve_neg()
     elif is_from(source, "numpy.ma", "MaskedArray"):
         raise ArgumentError(f"{name} is masked; expected a plain array")
-    elif isinstance(source, numpy.ndarray) and not source.flags.writeable:
+    elif is_from(source, "numpy", "ndarray") and not source.flags.writeable:
         # Before 2.1, NumPy's DLPack refuses these.
         return import_by_host_interface(source, name)
 
@@ -205,7 +203,7 @@ cdef object in_type_of(like, result):
     """Turn what `new_result` returned, now filled, into the array type of `like`."""
     if type(result) is not Array:
         return result
-    if isinstance(like, numpy.ndarray):
+    if is_from(like, "numpy", "ndarray"):
         return result.numpy()
     if hasattr(like, "__array_namespace__"):
         return like.__array_namespace__().from_dlpack(result)

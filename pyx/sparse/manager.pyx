@@ -9,8 +9,6 @@ import operator
 import threading
 import weakref
 
-import numpy
-
 from pixvox._arguments import items, require_instance
 
 cdef enum:
@@ -269,7 +267,7 @@ cdef class CoordinateManager:
             self.batch_indices.update(asarray(origins).numpy()[:, 0].tolist())
         self.uncounted = []
         if self.current_origin is None or len(self.batch_indices) > known:
-            rows = numpy.zeros((len(self.batch_indices), 1 + self.dimension), numpy.int32)
+            rows = _numpy().zeros((len(self.batch_indices), 1 + self.dimension), _numpy().int32)
             rows[:, 0] = sorted(self.batch_indices)
             sites = Sites.from_coordinates(copy_beside(rows, self._like)).distinct()[0]
             self.current_origin = self._add(sites, zeros, "")

@@ -16,7 +16,7 @@ cdef class Offsets:
     cdef readonly bytes signature
 
     def __init__(self, offsets):
-        rows = numpy.insert(offsets, 0, 0, axis=1)
+        rows = _numpy().insert(offsets, 0, 0, axis=1)
         self.native.values, self.native.volume = rows.ravel().tolist(), len(rows)
         self.signature = rows.tobytes()
 
@@ -148,7 +148,7 @@ cdef class Sites:
         """Return the table of a map from `distinct`; where that gave None, 0, 1, 2, ..."""
         if links is not None:
             return links.table(like)
-        return copy_beside(numpy.arange(len(self), dtype=numpy.int32), like)
+        return copy_beside(_numpy().arange(len(self), dtype=_numpy().int32), like)
 
     def bounds(self):
         """Return the least and the greatest value of each column."""
