@@ -1,7 +1,8 @@
 // A thread takes a site, and asks the filter about all its offsets first. After that each turn
 // probes one slot, of whichever offset is next for it, so that lanes do not wait for each other's
 // offsets. Sharing a block's probes out evenly was faster on sparse clouds, and as much slower on
-// dense ones. Floor: a slot and a site read for each pair, and the table written.
+// dense ones.
+// Floor: a slot and a site read for each pair, and the table written.
 #include "../core/launch.cuh"
 #include "pixvox/sparse/site_index.h"
 
