@@ -1,71 +1,138 @@
-// A block turns a square of cells and channels around in shared memory, so that both sides
-// coalesce. Floor: one read and one write.
+// A block turns a tile of cells and channels around in shared memory, so that both sides coalesce.
+// On the side of the parts, a warp takes 16 bytes of channels, and each lane four cells of them.
+// Floor: one read and one write.
 #include "pixvox/detect/joined_heads.h"
 
 #include "../core/launch.cuh"
+#include "pixvox/core/packed_rows.h"
 
 namespace pixvox::detect {
 namespace {
 
-constexpr int side = 64, lines_at_once = gpu::default_block_size / side,
-              turns = side / lines_at_once;
+constexpr int tile_packs = gpu::default_block_size / gpu::warp_size;
+constexpr int lane_cells = 4, tile_cells = lane_cells * gpu::warp_size;
+
+// Which sides are aligned for wide accesses.
+struct Tiling {
+  unsigned across, down;
+  bool packs_rows, packs_lines;
+};
+
+template <class Word>
+class Tile {
+ public:
+  static constexpr int pack = pack_bytes / sizeof(Word), channels = tile_packs * pack;
+  // The spare pack keeps a column's cells in different banks.
+  using Storage = Pack<Word, pack>[tile_cells][tile_packs + 1];
+
+  __device__ Tile(const MoveHead& op, const Tiling& tiling, Storage& storage)
+      : op_(op),
+        tiling_(tiling),
+        storage_(storage),
+        image_(blockIdx.x / tiling.across / tiling.down),
+        first_cell_(blockIdx.x / tiling.across % tiling.down * tile_cells),
+        first_channel_(blockIdx.x % tiling.across * channels),
+        cells_(lesser<int>(tile_cells, op.cells - first_cell_)),
+        own_line_(op.line<Word>(image_, first_channel_ + warp() * pack + gpu::lane() % pack)) {}
+
+  template <bool Loads>
+  __device__ void move_rows() const {
+    tiling_.packs_rows ? move_rows_by<Loads, pack>() : move_rows_by<Loads, 1>();
+  }
+
+  template <bool Loads>
+  __device__ void move_lines() const {
+    tiling_.packs_lines ? move_lines_by<Loads, lane_cells>() : move_lines_by<Loads, 1>();
+  }
+
+ private:
+  __device__ static int warp() { return threadIdx.x / gpu::warp_size; }
+
+  // A lane's j-th cell is stored at j * 32 + lane.
+  __device__ Word* stored(int cell) const {
+    const int moved = cell % lane_cells * gpu::warp_size + cell / lane_cells;
+    return storage_[tiling_.packs_lines ? moved : cell][0].values;
+  }
+
+  template <bool Loads, int N>
+  __device__ void move_rows_by() const {
+    constexpr int across = channels / N, down = gpu::default_block_size / across,
+                  turns = tile_cells / down;
+    const int channel = threadIdx.x % across * N, first = threadIdx.x / across;
+    if (first_channel_ + channel >= op_.channels) return;
+    Word* const column = op_.row<Word>(image_, first_cell_) + first_channel_ + channel;
+    Pack<Word, N> loaded[turns];
+#pragma unroll
+    for (int i = 0; i < turns; ++i) {
+      const int cell = first + i * down;
+      if (cell >= cells_) continue;
+      auto& in_row = pack_at<N>(column + int64_t{cell} * op_.channels);
+      Loads ? loaded[i] = in_row : in_row = pack_at<N>(stored(cell) + channel);
+    }
+#pragma unroll
+    for (int i = 0; i < (Loads ? turns : 0); ++i)
+      pack_at<N>(stored(first + i * down) + channel) = loaded[i];
+  }
+
+  template <bool Loads, int N>
+  __device__ void move_lines_by() const {
+    Pack<Word, pack> own[lane_cells] = {};
+#pragma unroll
+    for (int j = 0; j < (Loads ? 0 : lane_cells); ++j)
+      own[j] = storage_[j * gpu::warp_size + gpu::lane()][warp()];
+    Pack<Word, N> runs[pack][lane_cells / N] = {};
+#pragma unroll
+    for (int i = 0; i < pack; ++i) {
+      Word* const line = reinterpret_cast<Word*>(
+          __shfl_sync(gpu::whole_warp, reinterpret_cast<uintptr_t>(own_line_), i));
+#pragma unroll
+      for (int run = 0; run < lane_cells / N; ++run) {
+        const int cell = (run * gpu::warp_size + gpu::lane()) * N;
+#pragma unroll
+        for (int j = 0; j < N; ++j) runs[i][run][j] = own[run * N + j][i];
+        if (!line || cell >= cells_) continue;
+        __builtin_assume(__isGlobal(line));
+        auto& in_line = pack_at<N>(line + first_cell_ + cell);
+        Loads ? runs[i][run] = in_line : in_line = runs[i][run];
+      }
+    }
+#pragma unroll
+    for (int j = 0; j < (Loads ? lane_cells : 0); ++j) {
+#pragma unroll
+      for (int i = 0; i < pack; ++i) own[j][i] = runs[i][j / N][j % N];
+      storage_[j * gpu::warp_size + gpu::lane()][warp()] = own[j];
+    }
+  }
+
+  const MoveHead& op_;
+  const Tiling& tiling_;
+  Storage& storage_;
+  const int64_t image_, first_cell_;
+  const int first_channel_, cells_;
+  Word* const own_line_;
+};
 
 template <class Word, bool Joins>
-__global__ void __launch_bounds__(gpu::default_block_size)
-    move_squares(const MoveHead op, unsigned across, unsigned down) {
-  __shared__ Word square[side][side + 4 / sizeof(Word)];
-  __shared__ int64_t joined_lines[side];
-  const int64_t image = blockIdx.x / across / down,
-                first_cell = int64_t{blockIdx.x / across % down} * side;
-  const int first_channel = blockIdx.x % across * side, own = threadIdx.x % side,
-            first_line = threadIdx.x / side;
-  const int cells = lesser<int64_t>(side, op.cells - first_cell),
-            used = op.used_channels() - first_channel;
-  if (first_line == 0) joined_lines[own] = op.in_joined(image, first_channel + own) + first_cell;
+__global__ void __launch_bounds__(gpu::default_block_size, 4)
+    move_tiles(const __grid_constant__ MoveHead op, const __grid_constant__ Tiling tiling) {
+  __shared__ typename Tile<Word>::Storage storage;
+  const Tile<Word> tile(op, tiling, storage);
+  Joins ? tile.template move_rows<true>() : tile.template move_lines<true>();
   __syncthreads();
-
-  // Each calls visit(turn, address, place in the square) for this thread's values.
-  const auto by_cells = [&](auto&& visit) {
-    if (own >= used + op.spare_channels) return;
-    Word* const head = static_cast<Word*>(op.head) +
-                       op.in_head(image, first_cell + first_line, first_channel + own);
-#pragma unroll
-    for (int i = 0; i < turns; ++i) {
-      const int cell = first_line + i * lines_at_once;
-      if (cell < cells) visit(i, head + i * lines_at_once * op.channels, square[cell][own]);
-    }
-  };
-  const auto by_channels = [&](auto&& visit) {
-    if (own >= cells) return;
-#pragma unroll
-    for (int i = 0; i < turns; ++i) {
-      const int channel = first_line + i * lines_at_once;
-      if (channel < used)
-        visit(i, static_cast<Word*>(op.joined) + joined_lines[channel] + own, square[own][channel]);
-    }
-  };
-  Word loaded[turns] = {};
-  const auto load = [&](int i, const Word* from, Word&) { loaded[i] = __ldg(from); };
-  const auto stage = [&](int i, const Word*, Word& place) { place = loaded[i]; };
-  if constexpr (Joins) {
-    by_cells(load), by_cells(stage);
-    __syncthreads();
-    by_channels([](int, Word* to, const Word& value) { *to = value; });
-  } else {
-    by_channels(load), by_channels(stage);
-    __syncthreads();
-    by_cells([&](int, Word* to, const Word& value) { *to = own < used ? value : 0; });
-  }
+  Joins ? tile.template move_lines<false>() : tile.template move_rows<false>();
 }
 
 }  // namespace
 
+// The arrays are aligned to 16 bytes.
 void run(const MoveHead& op, Gpu gpu) {
-  const unsigned across = divide_up(op.used_channels() + op.spare_channels, side),
-                 down = divide_up(op.cells, side);
   op.with_word([&]<class Word>(Word) {
-    gpu::launch_kernel(op.joins ? move_squares<Word, true> : move_squares<Word, false>,
-                       {dim3(op.images * across * down)}, gpu, op, across, down);
+    const Tiling tiling{unsigned(divide_up(op.moved_channels(), Tile<Word>::channels)),
+                        unsigned(divide_up(op.cells, tile_cells)),
+                        op.channels % Tile<Word>::pack == 0,
+                        (op.cells | op.anchors | op.first_anchor) % lane_cells == 0};
+    gpu::launch_kernel(op.joins ? move_tiles<Word, true> : move_tiles<Word, false>,
+                       {dim3(op.images * tiling.across * tiling.down)}, gpu, op, tiling);
   });
 }
 

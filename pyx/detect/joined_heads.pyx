@@ -7,6 +7,10 @@ from pixvox._arguments import integer
 
 
 cdef anchors_in_all(list shapes, tuple anchors_per_cell, tuple widths):
+    if len(widths) > detect.max_joined_parts:
+        raise ArgumentError(
+            f"there are {len(widths)} widths; expected at most {detect.max_joined_parts}"
+        )
     for level, (shape, anchors) in enumerate(zip(shapes, anchors_per_cell)):
         if shape[0] != shapes[0][0] or shape[3] < sum(widths) * anchors:
             raise ArgumentError(
@@ -23,17 +27,15 @@ cdef void move_heads(
     cdef detect.MoveHead op
     op.dtype, op.joins, op.first_anchor = frame.first.view.dtype, joins, 0
     op.images, op.anchors = size_of(parts[0], 0), size_of(parts[0], 2)
+    op.n_parts = parts.size()
+    for part in range(parts.size()):
+        op.parts[part], op.widths[part] = frame.use(parts[part]), size_of(parts[part], 1)
     for level in range(heads.size()):
         op.head, op.channels = frame.use(heads[level]), size_of(heads[level], 3)
         op.cells = size_of(heads[level], 1) * size_of(heads[level], 2)
-        op.anchors_per_cell, op.first_channel, op.spare_channels = anchors_per_cell[level], 0, 0
-        for part in range(parts.size()):
-            op.joined, op.width = frame.use(parts[part]), size_of(parts[part], 1)
-            if not joins and part + 1 == parts.size():
-                op.spare_channels = op.channels - op.first_channel - op.used_channels()
-            with nogil:
-                frame.call.get().launch(op)
-            op.first_channel += op.used_channels()
+        op.anchors_per_cell = anchors_per_cell[level]
+        with nogil:
+            frame.call.get().launch(op)
         op.first_anchor += op.cells * op.anchors_per_cell
 
 

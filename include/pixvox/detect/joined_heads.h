@@ -5,27 +5,39 @@
 
 namespace pixvox::detect {
 
-// Copies between some channels of one level's head, [images, cells, channels], and that level's
-// anchors in [images, width, anchors]. Channel k * anchors_per_cell + a of them is value k of
-// anchor a.
+inline constexpr int max_joined_parts = 16;
+
+// Copies between one level's head, [images, cells, channels], and that level's anchors in each
+// part, [images, width, anchors]. Channel k * anchors_per_cell + a is value k of anchor a, and the
+// values fill the parts in turn. Channels beyond them get zeros on the way back.
 struct MoveHead {
   DType dtype;
   void* head;
-  void* joined;
-  int64_t images, cells, channels, anchors;
-  int64_t first_channel, first_anchor;
-  int32_t width, anchors_per_cell;
+  int64_t images, cells, anchors, first_anchor;
+  int32_t channels, anchors_per_cell, n_parts;
+  void* parts[max_joined_parts];
+  int32_t widths[max_joined_parts];
   bool joins;
-  int32_t spare_channels;  // follow these in the head, and get zeros on the way back
 
-  PIXVOX_SHARED int32_t used_channels() const { return width * anchors_per_cell; }
-  PIXVOX_SHARED int64_t in_head(int64_t image, int64_t cell, int32_t channel) const {
-    return (image * cells + cell) * channels + first_channel + channel;
+  int32_t moved_channels() const {
+    int32_t used = 0;
+    for (int part = 0; part < n_parts; ++part) used += widths[part] * anchors_per_cell;
+    return joins ? used : channels;
   }
-  // Of the first cell; the others follow.
-  PIXVOX_SHARED int64_t in_joined(int64_t image, int32_t channel) const {
-    return (image * width + channel / anchors_per_cell) * anchors + first_anchor +
-           channel % anchors_per_cell * cells;
+
+  template <class Word>
+  PIXVOX_SHARED Word* row(int64_t image, int64_t cell) const {
+    return static_cast<Word*>(head) + (image * cells + cell) * channels;
+  }
+
+  // Where a channel's cells lie in its part, or null if it has none.
+  template <class Word>
+  PIXVOX_SHARED Word* line(int64_t image, int32_t channel) const {
+    int32_t value = channel / anchors_per_cell, part = 0;
+    for (; part < n_parts && value >= widths[part]; ++part) value -= widths[part];
+    if (part == n_parts) return nullptr;
+    return static_cast<Word*>(parts[part]) + (image * widths[part] + value) * anchors +
+           first_anchor + channel % anchors_per_cell * cells;
   }
 
   template <class Visit>
