@@ -135,14 +135,16 @@ cdef extern from "pixvox/detect/pooling.h" namespace "pixvox::detect" nogil:
         pass
 
 cdef extern from "pixvox/detect/joined_heads.h" namespace "pixvox::detect" nogil:
+    const int max_joined_parts
+
     cppclass MoveHead:
         DType dtype
         void* head
-        void* joined
-        int64_t images, cells, channels, anchors, first_channel, first_anchor
-        int32_t width, anchors_per_cell, spare_channels
+        int64_t images, cells, anchors, first_anchor
+        int32_t channels, anchors_per_cell, n_parts
+        void** parts
+        int32_t* widths
         cbool joins
-        int32_t used_channels()
 
 cdef extern from "pixvox/detect/convolution.h" namespace "pixvox::detect" nogil:
     enum class Solved:
@@ -171,6 +173,7 @@ cdef extern from "pixvox/detect/batch_norm.h" namespace "pixvox::detect" nogil:
         const float* bias
         float* running_mean
         float* running_variance
+        int64_t* batches
         cbool is_training, rectifies
         float momentum, epsilon
         void* out

@@ -19,7 +19,7 @@ cdef tuple mask_shape(Frame frame):
 
 def dense_norm(
     x, residual, weight, bias, running_mean, running_var, bint is_training, bint rectifies,
-    float momentum, float epsilon, bint wants_mask,
+    float momentum, float epsilon, bint wants_mask, batches,
 ):
     """Return the result, the mean, the inverse deviation and the mask."""
     cdef Frame frame = frame_for_activations(x, "x", ("...", "channels"))
@@ -33,7 +33,7 @@ def dense_norm(
     op.input, op.residual = frame.use(frame.first), read_alike(frame, residual, "residual")
     op.weight = read_floats(frame, weight, "weight", per_channel)
     op.bias = read_floats(frame, bias, "bias", per_channel)
-    # These two are written where they lie.
+    # These three are written where they lie.
     frame.alignment = 1
     cdef cpp.Array means = frame.read(running_mean, "running_mean", per_channel, cpp.DType.f32)
     op.running_mean = <float*>frame.use(means)
@@ -41,6 +41,9 @@ def dense_norm(
     if is_training and running_mean is not None:
         require_updatable(running_mean, "running_mean", frame.first)
         require_updatable(running_var, "running_var", means)
+    op.batches = <int64_t*>frame.use(frame.read(batches, "num_batches_tracked", (), cpp.DType.i64))
+    if batches is not None:
+        require_updatable(batches, "num_batches_tracked", frame.first)
     op.is_training, op.rectifies = is_training, rectifies
     op.momentum, op.epsilon = momentum, epsilon
     op.out = frame.use(frame.make_like(frame.first))

@@ -17,6 +17,7 @@ struct BatchNorm {
   const void *in, *residual;               // the residual is optional
   const float *weight, *bias;              // both optional
   float *running_mean, *running_variance;  // optional in training
+  int64_t* batches;                        // optional: counts the calls
   bool is_training, rectifies;
   float momentum, epsilon;
   void* out;
@@ -64,6 +65,7 @@ struct BatchNorm {
     const float inverse = 1 / sqrtf(variance + epsilon);
     const float gain = inverse * (weight ? weight[channel] : 1);
     if (records) mean[channel] = centre, inverse_deviation[channel] = inverse;
+    if (records && batches && channel == 0) ++*batches;
     if (records && is_training && running_mean) {
       const float unbiased = variance * (channels.rows / (channels.rows - 1.f));
       running_mean[channel] = (1 - momentum) * running_mean[channel] + momentum * centre;

@@ -42,14 +42,14 @@ def normalize(
     momentum: float,
     eps: float,
     wants_mask: bool,
+    batches: AnyArray | None = None,
 ) -> tuple[ArrayT, ArrayT, ArrayT, ArrayT | None]:
-    """Return the result, the mean, the inverse deviation and the mask."""
+    """Return the result, the mean, the inverse deviation and the mask, and add 1 to `batches`."""
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
         raise ArgumentError("expected both running_mean and running_var, or in training, neither")
     numbers = fraction(momentum, "momentum"), number(eps, "eps", 0)
-    return _core.dense_norm(
-        x, residual, weight, bias, running_mean, running_var, training, relu, *numbers, wants_mask
-    )
+    arrays = x, residual, weight, bias, running_mean, running_var
+    return _core.dense_norm(*arrays, training, relu, *numbers, wants_mask, batches)
 
 
 def batch_norm(

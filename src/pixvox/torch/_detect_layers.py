@@ -88,11 +88,12 @@ class _Normalize(Function):
         residual: Tensor | None,
         running_mean: Tensor | None,
         running_var: Tensor | None,
+        batches: Tensor | None,
         settings: tuple[bool, bool, float, float],
     ) -> Tensor:
         relu, ctx.training, _, _ = settings
         y, mean, inverse_std, mask = passes.batch_norm(
-            x, weight, bias, residual, running_mean, running_var, *settings, relu
+            x, weight, bias, residual, running_mean, running_var, batches, *settings, relu
         )
         ctx.save_for_backward(x, weight, mean, inverse_std, mask if relu else None)
         return y
@@ -135,10 +136,11 @@ class BatchNorm2d(nn.BatchNorm2d):
         is_tracked = counter is not None or not self.training
         kept = (self.running_mean, self.running_var) if is_tracked else (None, None)
         mean, variance = _single(kept[0]), _single(kept[1])
+        batches = None if counter is None else counter.to(x.device, torch.int64)
         momentum = self.momentum
         if momentum is None:
             momentum = 0.0 if counter is None else 1 / (int(counter) + 1)
-        arrays = x, _single(self.weight), _single(self.bias), residual, mean, variance
+        arrays = x, _single(self.weight), _single(self.bias), residual, mean, variance, batches
         settings = self.relu, self.training or mean is None, momentum, self.eps
         y: Tensor
         if torch.is_grad_enabled():
@@ -146,14 +148,9 @@ class BatchNorm2d(nn.BatchNorm2d):
         else:
             y = passes.batch_norm(*arrays, *settings, False)[0]
         if counter is not None:
-            counter.add_(1)
-            for statistic, updated in ((kept[0], mean), (kept[1], variance)):
-                if (
-                    statistic is not None
-                    and updated is not None
-                    and statistic.dtype != updated.dtype
-                ):
-                    statistic.copy_(updated)
+            for buffer, updated in ((kept[0], mean), (kept[1], variance), (counter, batches)):
+                if buffer is not None and updated is not None and buffer is not updated:
+                    buffer.copy_(updated)
         return y
 
 

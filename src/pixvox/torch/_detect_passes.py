@@ -125,7 +125,7 @@ def _fake_batch_norm(x: Tensor, *others: Any) -> Any:
     return _fake_images(x, x.shape), _fake_floats(x, x.shape[1]), _fake_floats(x, x.shape[1]), mask
 
 
-@_traceable(_fake_batch_norm, "running_mean", "running_var")
+@_traceable(_fake_batch_norm, "running_mean", "running_var", "batches")
 def batch_norm(
     x: Tensor,
     weight: Tensor | None,
@@ -133,6 +133,7 @@ def batch_norm(
     residual: Tensor | None,
     running_mean: Tensor | None,
     running_var: Tensor | None,
+    batches: Tensor | None,
     relu: bool,
     training: bool,
     momentum: float,
@@ -141,7 +142,7 @@ def batch_norm(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     arrays = _plain(weight), _plain(bias), running_mean, running_var, _nhwc(residual)
     y, mean, inverse_std, mask = normalize(
-        _nhwc(x), *arrays, relu, training, momentum, eps, wants_mask
+        _nhwc(x), *arrays, relu, training, momentum, eps, wants_mask, batches
     )
     return (
         _nchw(y, x),
