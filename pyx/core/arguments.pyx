@@ -28,10 +28,12 @@ cdef void require_floating(Array array, str name) except *:
 cdef void require_shape(Array array, str name, tuple shape) except *:
     """An axis that `shape` gives as a string may have any size, and "..." is any leading axes."""
     cdef int skipped = array.native.view.ndim - len(shape)
-    cdef bint is_open = len(shape) > 0 and shape[0] == "..."
+    cdef bint is_open = len(shape) > 0 and type(shape[0]) is str and <str>shape[0] == "..."
     cdef bint matches = skipped >= -1 if is_open else skipped == 0
+    cdef int axis
     for axis, size in enumerate(shape):
-        matches = matches and (type(size) is str or array.native.view.shape[skipped + axis] == size)
+        if matches and type(size) is not str:
+            matches = array.native.view.shape[skipped + axis] == size
     if not matches:
         expected = str(shape).replace("'", "")
         raise ArgumentError(f"{name} has shape {array.shape}; expected {expected}")

@@ -36,7 +36,7 @@ cdef enum:
 
 cdef cpp.DType parse_dtype(dtype) except *:
     """Accept a name, a NumPy dtype or a NumPy scalar type."""
-    name = getattr(dtype, "__name__", None) or str(dtype)
+    name = dtype if type(dtype) is str else getattr(dtype, "__name__", None) or str(dtype)
     if name not in dtype_names:
         raise ArgumentTypeError(f"dtype is {dtype!r}; expected one of {', '.join(dtype_names)}")
     return <cpp.DType><int>dtype_names.index(name)

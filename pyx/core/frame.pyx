@@ -57,7 +57,7 @@ cdef class Frame:
             return absent
         result = new_result(self.like, shape, dtype_names[<int>dtype], self.stream)
         self.results.append(result)
-        return import_array(result, "the result").native
+        return import_result(result).native
 
     cdef cpp.Array make_like(self, const cpp.Array& model, bint is_wanted=True) except *:
         return self.make(tuple(model.shape()), model.view.dtype, is_wanted)

@@ -1,6 +1,7 @@
 # Taking arrays from other libraries and giving results back. No framework is imported here: one
 # whose array we were handed is in sys.modules already.
 cimport cython
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from libc.stdint cimport int64_t, uintptr_t
 from libcpp.memory cimport shared_ptr
 from libcpp.vector cimport vector
@@ -14,15 +15,16 @@ cdef bint is_from(source, str module, str type_name) except -1:
     return isinstance(source, getattr(sys.modules.get(module), type_name, ()))
 
 
-cdef object tensor_type = None
+# A call needs these several times for each array, so they are looked up only once.
+cdef object torch = None, tensor_type = None
 
 
 cdef bint is_tensor(source) except -1:
-    """A call asks this several times for each array, so the type is looked up only once."""
-    global tensor_type
+    global torch, tensor_type
     if tensor_type is None:
-        tensor_type = getattr(sys.modules.get("torch"), "Tensor", None)
-    return tensor_type is not None and isinstance(source, tensor_type)
+        torch = sys.modules.get("torch")
+        tensor_type = getattr(torch, "Tensor", None)
+    return tensor_type is not None and PyObject_TypeCheck(source, <PyTypeObject*>tensor_type)
 
 
 cdef cpp.Stream stream_for_producer(cpp.Device device) except *:
@@ -52,7 +54,7 @@ cdef Array import_by_data_ptr(tensor, str name):
     cdef cpp.Stream stream
     if tensor.is_cuda:
         gpu = tensor.get_device()
-        handle = sys.modules["torch"].cuda.current_stream(gpu).cuda_stream
+        handle = torch.cuda.current_stream(gpu).cuda_stream
         stream = cpp.Stream.borrow(cpp.require_gpu(gpu), handle, shared_ptr[void]())
     return wrap_array(imported.on(stream, cpp.Origin.framework))
 
@@ -117,12 +119,23 @@ cdef Array import_by_cuda_interface(source, str name):
     return wrap_array(imported.on(stream, cpp.Origin.foreign))
 
 
+cdef const cpp.DLPackExchangeAPI* table_of(array_type) except? NULL:
+    return cpp.exchange_table(getattr(array_type, "__dlpack_c_exchange_api__", None))
+
+
+cdef Array import_by_table(const cpp.DLPackExchangeAPI* table, source, str name):
+    cdef cpp.Imported imported = cpp.import_by_table(table, source, name)
+    return wrap_array(
+        imported.on(cpp.current_stream_by_table(table, imported.device), cpp.Origin.framework)
+    )
+
+
 cdef Array import_array(source, str name):
     if type(source) is Array:
         return source
     cdef bint is_torch = is_tensor(source)
     if is_torch:
-        if source.requires_grad and sys.modules["torch"].is_grad_enabled():
+        if source.requires_grad and torch.is_grad_enabled():
             raise ArgumentError(f"{name} requires a gradient, which would be lost; detach it")
         # DLPack has no word for a lazily negated tensor.
         if source.is_neg():
@@ -133,18 +146,10 @@ cdef Array import_array(source, str name):
         # Before 2.1, NumPy's DLPack refuses these.
         return import_by_host_interface(source, name)
 
-    cdef const cpp.DLPackExchangeAPI* table = cpp.exchange_table(
-        getattr(type(source), "__dlpack_c_exchange_api__", None)
-    )
-    cdef cpp.Imported imported
+    cdef const cpp.DLPackExchangeAPI* table = table_of(type(source))
     try:
         if table != NULL:
-            imported = cpp.import_by_table(table, source, name)
-            return wrap_array(
-                imported.on(
-                    cpp.current_stream_by_table(table, imported.device), cpp.Origin.framework
-                )
-            )
+            return import_by_table(table, source, name)
         if is_torch:
             return import_by_data_ptr(source, name)
         if hasattr(source, "__dlpack__"):
@@ -162,11 +167,20 @@ cdef Array import_array(source, str name):
 cdef object new_result(like, tuple shape, str dtype, const cpp.Stream& stream):
     """Return room for a result beside `like`, from its framework's allocator if it can."""
     if is_tensor(like):
-        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
+        # A size given by position is first tried as one integer, which takes as long as the rest.
+        return like.new_empty(size=shape, dtype=getattr(torch, dtype))
     if is_from(like, "cupy", "ndarray"):
         with like.device:
             return sys.modules["cupy"].empty(shape, dtype)
     return allocate(shape, parse_dtype(dtype), stream, "the result")
+
+
+cdef Array import_result(result):
+    """What `new_result` returned needs no checks."""
+    cdef const cpp.DLPackExchangeAPI* table = table_of(tensor_type)
+    if table != NULL and type(result) is tensor_type:
+        return import_by_table(table, result, "the result")
+    return import_array(result, "the result")
 
 
 @cython.internal
@@ -174,9 +188,8 @@ cdef class TorchAllocator:
     cdef cpp.Allocator native
 
     def __init__(self, device):
-        torch = sys.modules["torch"]
         self.native = cpp.allocator_by_table(
-            cpp.exchange_table(getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)),
+            table_of(tensor_type),
             cpp.as_allocator(
                 lambda size, stream: torch.empty(size, dtype=torch.uint8, device=device),
                 call_allocator,
@@ -213,4 +226,4 @@ cdef object in_type_of(like, result):
 cdef void mark_written(target) except *:
     # Autograd would otherwise compute gradients from values that are no longer there.
     if is_tensor(target) and not target.is_inference():
-        sys.modules["torch"].autograd.graph.increment_version(target)
+        torch.autograd.graph.increment_version(target)
