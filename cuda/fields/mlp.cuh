@@ -14,7 +14,7 @@ struct AnyModel {
   static constexpr bool is_fixed = false, relu = Relu, encodes = false, warpgroups = false;
   static constexpr bool weights_on_chip = OnChip, stash_on_chip = OnChip;
   static constexpr bool streams = false, relays = false, spills_tiles = false, sums_last = false,
-                        copies = false;
+                        copies = false, is_unpacked = false;
   static constexpr int strips = Strips, kept_tiles = 0;
 
   __device__ static MlpShape shape(const MlpPass& op) {
@@ -25,6 +25,12 @@ struct AnyModel {
   }
   __device__ static const MlpPlan& plan(const MlpPass& op) { return op.kernel.plan; }
   __device__ static LossType loss(const Objective& objective) { return objective.type; }
+};
+
+// For MlpForward::unpacked.
+template <int Strips, bool Relu>
+struct UnpackedModel : AnyModel<Strips, Relu, true> {
+  static constexpr bool is_unpacked = true;
 };
 
 // It knows enough to keep the weight gradient in registers.
@@ -46,7 +52,8 @@ template <MlpShape Shape, MlpPlan Plan, class SampleEncoder, LossType Loss, bool
           bool WantsInputGradient>
 struct FixedModel {
   using Encoder = SampleEncoder;
-  static constexpr bool is_fixed = true, relu = Shape.activation == Activation::relu;
+  static constexpr bool is_fixed = true, is_unpacked = false,
+                        relu = Shape.activation == Activation::relu;
   static constexpr bool encodes = Plan.encodes, warpgroups = Plan.warpgroups;
   static constexpr bool weights_on_chip = Plan.weights_on_chip, stash_on_chip = Plan.stash_on_chip;
   static constexpr bool streams = warpgroups && !weights_on_chip;
@@ -364,7 +371,10 @@ template <class Model>
 __device__ auto place_weights(const MlpPass& op, const MlpShape& shape, char* shared,
                               const void* staged, bool trains) {
   if constexpr (Model::weights_on_chip) {
-    const SharedWeights weights(shape, op.weights.data, shared + reduction_bytes);
+    char* const place = shared + reduction_bytes;
+    if (Model::is_unpacked && op.weights.dtype == DType::f32)
+      return SharedWeights(shape, static_cast<const float*>(op.weights.data), place);
+    const SharedWeights weights(shape, static_cast<const __half*>(op.weights.data), place);
     if constexpr (Model::warpgroups) gpu::warpgroup::publish_stores();
     return weights;
   } else if constexpr (Model::streams) {

@@ -17,10 +17,18 @@ __global__ void stage_tiles(const MlpShape shape, const uint32_t* weights, uint4
   gpu::store_staged(tiles, n_tiles + index, gpu::transposed(tile));
 }
 
-template <int Strips, bool Relu, bool OnChip>
-__global__ void __launch_bounds__(most_mlp_warps* gpu::warp_size, Strips <= 4 ? 2 : 1)
+template <class Model>
+__global__ void __launch_bounds__(most_mlp_warps* gpu::warp_size, Model::strips <= 4 ? 2 : 1)
     infer_any(const __grid_constant__ MlpForward op) {
-  infer<AnyModel<Strips, Relu, OnChip>>(op);
+  infer<Model>(op);
+}
+
+template <int Strips, bool Relu, bool OnChip>
+auto built_in_kernel(const MlpForward& op) {
+  if constexpr (OnChip) {
+    if (op.unpacked) return infer_any<UnpackedModel<Strips, Relu>>;
+  }
+  return infer_any<AnyModel<Strips, Relu, OnChip>>;
 }
 
 }  // namespace
@@ -43,8 +51,8 @@ void run(const MlpForward& op, Gpu gpu) {
   if (op.kernel.compiled) return gpu::launch_kernel(op.kernel.compiled, shape, gpu, op);
   with_built_in_model(op, [&](auto strips, auto on_chip) {
     gpu::launch_kernel(op.shape.activation == Activation::relu
-                           ? infer_any<strips.value, true, on_chip.value>
-                           : infer_any<strips.value, false, on_chip.value>,
+                           ? built_in_kernel<strips.value, true, on_chip.value>(op)
+                           : built_in_kernel<strips.value, false, on_chip.value>(op),
                        shape, gpu, op);
   });
 }

@@ -7,8 +7,8 @@
 
 namespace pixvox::fields {
 
-// Both kinds of input are fetched while the warp still works on the slab before. `begin` makes the
-// fetched slab the present one, and `for_each` visits its strips.
+// An input may be fetched while the warp still works on the slab before. `begin` makes the fetched
+// slab the present one, and `for_each` visits its strips.
 
 template <class Model>
 class StoredInput {
@@ -45,6 +45,27 @@ class StoredInput {
   Slab slab_;
   int n_strips_;
   HalfStrip fetched_[n_fetched];
+};
+
+// For a batch so small that a launch to pack it would cost more.
+class UnpackedInput {
+ public:
+  __device__ explicit UnpackedInput(const MlpForward& op) : op_(op), slab_(0) {}
+
+  __device__ void fetch(int64_t) {}
+  __device__ void begin(int64_t index, const SharedStrips&) {
+    slab_ = Slab(index, op_.inputs.rows);
+  }
+
+  template <class Visit>
+  __device__ void for_each(const SharedStrips&, Visit&& visit) const {
+#pragma unroll 1
+    for (int k = 0; k < op_.shape.n_inputs / tile_size; ++k) visit(k, slab_.load(op_.unpacked, k));
+  }
+
+ private:
+  const MlpForward& op_;
+  Slab slab_;
 };
 
 // A lane encodes one sample into shared memory.
@@ -118,9 +139,11 @@ class EncodedInput {
   float next_[fetches ? n_dims : 1], present_[fetches ? n_dims : 1];
 };
 
-template <class Model>
-__device__ auto first_input(const MlpPass& op, const MlpShape& shape, int64_t index) {
-  if constexpr (Model::encodes) {
+template <class Model, class Pass>
+__device__ auto first_input(const Pass& op, const MlpShape& shape, int64_t index) {
+  if constexpr (Model::is_unpacked) {
+    return UnpackedInput(op);
+  } else if constexpr (Model::encodes) {
     return EncodedInput<Model>(op, shape, index);
   } else {
     return StoredInput<Model>(op, shape, index);

@@ -22,7 +22,8 @@ __device__ inline int parameter_index(const MlpShape& shape, int tile, int quadr
 class SharedWeights {
  public:
   // The block copies them in.
-  __device__ SharedWeights(const MlpShape& shape, const void* weights, void* shared)
+  template <class T>
+  __device__ SharedWeights(const MlpShape& shape, const T* weights, void* shared)
       : base_(__cvta_generic_to_shared(shared)) {
     constexpr int in_flight = 4;
     const int n_lines = shape.n_matrix_params() / 8, first_lines = shape.offset(1) / 8;
@@ -35,8 +36,8 @@ class SharedWeights {
         const int offset = line < first_lines ? 0 : first_lines;
         const unsigned across = (line < first_lines ? shape.n_inputs : shape.n_neurons) / 8;
         const unsigned quadrant = (line - offset) / 8;
-        lines[i] = __ldg(static_cast<const uint4*>(weights) + offset +
-                         (quadrant / across * 8 + line % 8) * across + quadrant % across);
+        lines[i] = load_line(weights + 8 * offset,
+                             (quadrant / across * 8 + line % 8) * across + quadrant % across);
       }
 #pragma unroll
       for (int i = 0; i < in_flight; ++i) {
@@ -52,6 +53,16 @@ class SharedWeights {
   }
 
  private:
+  __device__ static uint4 load_line(const __half* weights, unsigned line) {
+    return __ldg(reinterpret_cast<const uint4*>(weights) + line);
+  }
+  __device__ static uint4 load_line(const float* weights, unsigned line) {
+    const float4 low = __ldg(reinterpret_cast<const float4*>(weights) + 2 * line),
+                 high = __ldg(reinterpret_cast<const float4*>(weights) + 2 * line + 1);
+    const auto pair = [](float a, float b) { return gpu::bits_of(__floats2half2_rn(a, b)); };
+    return {pair(low.x, low.y), pair(low.z, low.w), pair(high.x, high.y), pair(high.z, high.w)};
+  }
+
   uint32_t base_;
 };
 

@@ -52,6 +52,22 @@ class Slab {
     return {{{low.x, low.y, high.x, high.y}, {low.z, low.w, high.z, high.w}}};
   }
 
+  // The same from rows, whose missing columns read as one.
+  __device__ HalfStrip load(const Rows& rows, int strip) const {
+    HalfStrip result = {};
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int row = row_of(i / 4, i % 4),
+                column = strip * tile_size + gpu::quadrant_column(i % 4);
+      if (row >= rows_) continue;
+      const Reals own = rows.from(index_ * Features::slab_rows + gpu::lane() / 4 * 4 + row).values;
+      result.tiles[i / 4].quadrants[i % 4] =
+          gpu::bits_of(__floats2half2_rn(column < rows.columns ? own[column] : 1,
+                                         column + 1 < rows.columns ? own[column + 1] : 1));
+    }
+    return result;
+  }
+
   // Apart from `load`, so that nothing waits for a load until its values are needed.
   __device__ HalfStrip without_missing_rows(HalfStrip strip) const {
 #pragma unroll

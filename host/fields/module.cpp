@@ -13,6 +13,9 @@ int64_t inference_rows(Device device, int64_t row_bytes) {
   return round_up(greater<int64_t>(rows, device.is_gpu() ? 1 << 18 : 1 << 12), Features::slab_rows);
 }
 
+// Up to here, the network takes plain inputs as they are, and so the call is one launch.
+constexpr int64_t most_unpacked_rows = 1 << 13;
+
 DType computed_type(DType params, Device device) { return device.is_gpu() ? params : DType::f32; }
 
 float initial_bound(const MlpShape& shape, int matrix) {
@@ -28,12 +31,16 @@ void cast(const Reals& from, const Reals& to, int64_t count, const Scratch& scra
   scratch.launch(TrimAndCast{column(from), column(to)});
 }
 
-// The values themselves if they are f32, and else a copy that is.
-float* as_floats(const Reals& values, int64_t count, Scratch& scratch) {
-  if (!values.data || values.dtype == DType::f32) return static_cast<float*>(values.data);
-  float* copy = scratch.take_floats(count);
-  cast(values, {copy, DType::f32}, count, scratch);
+// The values themselves if they have that dtype, and else a copy that has.
+Reals as_type(DType dtype, const Reals& values, int64_t count, Scratch& scratch) {
+  if (!values.data || values.dtype == dtype) return {values.data, dtype};
+  const Reals copy{scratch.take(count * info(dtype).size), dtype};
+  cast(values, copy, count, scratch);
   return copy;
+}
+
+float* as_floats(const Reals& values, int64_t count, Scratch& scratch) {
+  return static_cast<float*>(as_type(DType::f32, values, count, scratch).data);
 }
 
 Rows use_rows(const Array& array, Call& call) {
@@ -55,20 +62,35 @@ void second_order_of_network(MlpSecondOrder op, Scratch scratch) {
 class Module::Pass {
  public:
   Pass(const Module& module, const Inputs& in, Scratch& scratch)
+      : Pass(module, in, in.params.view.dtype, scratch) {
+    convert_params(scratch);
+  }
+
+  // It leaves the parameters as they are.
+  Pass(const Module& module, const Inputs& in, DType precision, const Scratch& scratch)
       : rows(in.inputs.view.shape[0]),
-        dtype(computed_type(in.params.view.dtype, scratch.stream().device)),
+        dtype(computed_type(precision, scratch.stream().device)),
         module_(module),
         encoding_(*module.encoding_),
         inputs_(use_rows(in.inputs, scratch.call())),
         params_(in.params.use_reals(scratch.call())),
         level_limit_{in.max_level.use_if_given<float>(scratch.call()),
                      in.max_level && in.max_level.view.size() > 1},
-        context_(in.context.use_if_given(scratch.call())) {
-    if (dtype != params_.dtype) params_ = {as_floats(params_, module.n_params(), scratch), dtype};
-  }
+        context_(in.context.use_if_given(scratch.call())) {}
 
   int64_t rows;
   const DType dtype;
+
+  void convert_params(Scratch& scratch) {
+    params_ = as_type(dtype, params_, module_.n_params(), scratch);
+  }
+
+  // For MlpForward, or absent if the kernel cannot take them so.
+  Rows unpacked_inputs(const MlpKernel& kernel) const {
+    const bool can = !kernel.compiled && kernel.plan.weights_on_chip && encoding_.is_plain() &&
+                     params_.dtype != DType::bf16;
+    return can && rows <= most_unpacked_rows ? inputs_ : Rows{};
+  }
 
   Pass run_of_rows(int64_t first, int64_t count) const {
     Pass run = *this;
@@ -205,12 +227,18 @@ int64_t Module::context_bytes(int64_t rows, DType params, Device device) const {
   return Features::shaped(computed_type(params, device), rows, network_->n_inputs).bytes();
 }
 
-void Module::forward(const Inputs& in, const Array& out, Scratch scratch) const {
+void Module::forward(const Inputs& in, const Array& out, Scratch scratch,
+                     std::optional<DType> precision) const {
   if (out.view.size() == 0) return;
   const Device device = scratch.stream().device;
-  const Pass whole(*this, in, scratch);
+  Pass whole(*this, in, precision.value_or(in.params.view.dtype), scratch);
   const Rows outputs = use_rows(out, scratch.call());
   const auto kernel = whole.fused_kernel({.encodes = !in.context}, device);
+  if (const Rows unpacked = kernel ? whole.unpacked_inputs(*kernel) : Rows{}) {
+    const Features absent = Features::shaped(whole.dtype, whole.rows, whole.columns());
+    return scratch.launch(MlpForward{whole.network_pass(absent, *kernel), outputs, unpacked});
+  }
+  whole.convert_params(scratch);
   if (kernel && kernel->plan.encodes) {
     const MlpPass pass = whole.encoding_network_pass(*kernel, scratch);
     return scratch.launch(MlpForward{pass, outputs});

@@ -35,10 +35,12 @@ cdef class ModelCall:
         self.like = inputs
         self.params = import_array(params, "params")
         require_real(self.params, "params")
-        require_shape(self.params, "params", (model.n_params,))
+        require_shape(self.params, "params", (model.native.get().n_params(),))
         cdef cpp.Device device = self.params.native.device()
-        self.x = real_argument(inputs, "inputs", ("...", model.n_input_dims), device)
-        self.leading = self.x.shape[:-1]
+        self.x = real_argument(inputs, "inputs", ("...", model.native.get().n_inputs()), device)
+        self.leading = tuple(
+            [self.x.native.view.shape[axis] for axis in range(self.x.native.view.ndim - 1)]
+        )
         self.arguments = [self.x, self.params]
         if max_level is not None:
             self.max_level = level_limit_argument(max_level, self.leading, device)
@@ -60,7 +62,7 @@ cdef class ModelCall:
             return None
         if wanted is True:
             wanted = new_result(self.like, shape, dtype, self.stream)
-            array = import_array(wanted, "the result")
+            array = import_result(wanted)
         else:
             array = real_argument(wanted, name, shape, self.stream.device)
             require_output(wanted, array, name, self.arguments)
@@ -185,23 +187,32 @@ cdef class Model:
         return params
 
     def forward(
-        self, inputs, params, out=True, str dtype="float32", max_level=None, bint keeps=False
+        self, inputs, params, out=True, str dtype="float32", max_level=None, bint keeps=False,
+        str precision=None,
     ):
-        """Return the outputs, and with `keeps` whatever spares `backward` some work, or None."""
+        """Return the outputs, and with `keeps` whatever spares `backward` some work, or None.
+
+        A GPU rounds `params` to `precision`, which then nothing can be kept for.
+        """
         cdef ModelCall call = ModelCall(self, inputs, params, max_level)
+        cdef cpp.DType computed = (
+            call.params.native.view.dtype if precision is None else parse_dtype(precision)
+        )
         cdef cpp.Array outputs
         if out is False:
             raise wrong_type("out", out, "an array")
-        placed = call.place(out, "out", (*call.leading, self.n_output_dims), dtype, &outputs)
+        placed = call.place(
+            out, "out", call.leading + (self.native.get().n_outputs(),), dtype, &outputs
+        )
         context = None
-        size = keeps and self.context_bytes(call)
+        size = keeps and precision is None and self.context_bytes(call)
         if size:
             context = new_result(inputs, (size,), "uint8", call.stream)
-            call.inputs.context = import_array(context, "the context").native
+            call.inputs.context = import_result(context).native
         call.prepare()
         try:
             with nogil:
-                self.native.get().forward(call.inputs, outputs, call.scope.get().scratch())
+                self.native.get().forward(call.inputs, outputs, call.scope.get().scratch(), computed)
         finally:
             call.finish()
         return call.result(out, placed), context

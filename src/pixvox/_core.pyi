@@ -164,6 +164,7 @@ class Model:
         dtype: str = "float32",
         max_level: Any = None,
         keeps: bool = False,
+        precision: str | None = None,
     ) -> tuple[ArrayT, Any]: ...
     def activations(
         self, inputs: ArrayT, params: Any, layer: int, max_level: Any = None
@@ -528,6 +529,7 @@ def dense_norm(
     momentum: float,
     epsilon: float,
     wants_mask: bool,
+    batches: AnyArray | None,
 ) -> tuple[ArrayT, ArrayT, ArrayT, ArrayT | None]: ...
 def dense_norm_backward(
     gradient: AnyArray,

@@ -35,6 +35,9 @@ struct MlpPass {
 
 struct MlpForward : MlpPass {
   Rows out;
+  // If given, these are the features, padded with ones, and the weights may be f32 that the kernel
+  // rounds. It needs a GPU, and a built-in kernel with its weights on chip.
+  Rows unpacked;
   void* scratch;
 };
 PIXVOX_OPERATION_WITH_SCRATCH(MlpForward);

@@ -40,7 +40,9 @@ class Module {
   // 0 where computing the features again costs no more than keeping them.
   int64_t context_bytes(int64_t rows, DType params, Device device) const;
 
-  void forward(const Inputs& in, const Array& out, Scratch scratch) const;
+  // A GPU first rounds the parameters to `precision`, if that is given.
+  void forward(const Inputs& in, const Array& out, Scratch scratch,
+               std::optional<DType> precision = {}) const;
   // Layer 0 is the encoded input. `out` is as wide as the layer.
   void activations(const Inputs& in, int layer, const Array& out, Scratch scratch) const;
 

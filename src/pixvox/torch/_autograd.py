@@ -49,7 +49,7 @@ class Forward(Function):
         is_strict: bool,
     ) -> Tensor:
         working = passes.working(params)
-        y, context = passes.forward(x, working, max_level, keeps=True)
+        y, context = passes.forward(x, working, max_level)
         ctx.save_for_backward(x, params, working, max_level, context)
         ctx.passes, ctx.is_strict = passes, is_strict
         return y
@@ -145,7 +145,7 @@ class ValueAndGradient(Function):
         ctx: Any, x: Tensor, params: Tensor, max_level: Tensor | None, passes: Passes, output: int
     ) -> tuple[Tensor, Tensor | None]:
         working, one_hot = passes.working(params), passes.one_hot(x, output)
-        y, context = passes.forward(x, working, max_level, keeps=True)
+        y, context = passes.forward(x, working, max_level)
         ctx.save_for_backward(x, params, one_hot, working, max_level)
         ctx.passes = passes
         return y, passes.backward(x, working, max_level, one_hot, True, False, context)[0]

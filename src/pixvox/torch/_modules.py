@@ -29,8 +29,7 @@ def evaluate(
     elif torch.is_grad_enabled() and (x.requires_grad or params.requires_grad):
         y = Forward.apply(x, params, max_level, passes_of(description), is_strict)  # type: ignore[no-untyped-call]
     else:
-        passes = passes_of(description)
-        y = passes.forward(x, passes.working(params), max_level)[0]
+        y = passes_of(description).infer(x, params, max_level)
     return y
 
 

@@ -18,8 +18,7 @@ def _or_empty(x: Tensor, of_x: Tensor | None, of_params: Tensor | None) -> tuple
 
 @as_operator
 def field(x: Tensor, params: Tensor, max_level: Tensor | None, model: str) -> Tensor:
-    passes = passes_of(model)
-    return passes.forward(x, passes.working(params), max_level)[0]
+    return passes_of(model).infer(x, params, max_level)
 
 
 @as_operator
@@ -28,7 +27,7 @@ def field_and_gradient(
 ) -> tuple[Tensor, Tensor]:
     passes = passes_of(model)
     working = passes.working(params)
-    y, context = passes.forward(x, working, max_level, keeps=True)
+    y, context = passes.forward(x, working, max_level)
     gradients = passes.backward(
         x, working, max_level, passes.one_hot(x, output), True, False, context
     )

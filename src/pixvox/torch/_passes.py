@@ -14,6 +14,8 @@ from pixvox.fields._native import build_model
 from pixvox.fields._networks import MLP
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+# Our own cast costs the host less than PyTorch's, and the GPU more.
+_MOST_PARAMS_TO_ROUND = 1 << 18
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -53,15 +55,24 @@ class Passes:
         self.model: _core.Model = build_model(n_inputs, encoding, network, n_outputs)
         self.model.jit_fusion = description["jit_fusion"]
         self.precision, self.output_dtype = (getattr(torch, n) for n in description["dtypes"])
-        self._output_name: str = description["dtypes"][1]
+        self._precision_name, self._output_name = description["dtypes"]
+        self._is_large = self.model.n_params > _MOST_PARAMS_TO_ROUND
 
     def working(self, params: Tensor) -> Tensor:
         return params.to(dtype=self.precision if params.is_cuda else torch.float32)
 
+    def infer(self, x: Tensor, params: Tensor, max_level: Tensor | None) -> Tensor:
+        if self._is_large or params.dtype is not torch.float32:
+            params = self.working(params)
+        return self.model.forward(
+            x, params, True, self._output_name, max_level, False, self._precision_name
+        )[0]
+
     def forward(
-        self, x: Tensor, working: Tensor, max_level: Tensor | None, keeps: bool = False
+        self, x: Tensor, working: Tensor, max_level: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
-        return self.model.forward(x, working, True, self._output_name, max_level, keeps)
+        """Return the values, and a context for `backward`."""
+        return self.model.forward(x, working, True, self._output_name, max_level, True)
 
     def backward(
         self,
