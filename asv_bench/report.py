@@ -43,7 +43,8 @@ def field_rows(values: Values) -> Iterator[Row]:
         floor = stated.FIELD_FLOORS[name][1]
         yield Row("Field, inference", name, inferences[name,], peer, "tiny-cuda-nn*", floor)
     time = times_of(values, "drop_in.Nerfacto.track_forward_and_backward")[()]
-    yield Row("Fields through the drop-in", "nerfacto", time, stated.NERFACTO, "tiny-cuda-nn*")
+    peer, floor = stated.NERFACTO, stated.NERFACTO_FLOOR
+    yield Row("Fields through the drop-in", "nerfacto", time, peer, "tiny-cuda-nn*", floor)
     for (name,), time in times_of(values, "drop_in.GraphStep.track_step").items():
         floor = stated.FIELD_FLOORS[name][0]
         yield Row("Drop-in step from a graph", name, time, steps[name,], NATIVE, floor)
@@ -54,7 +55,8 @@ def field_rows(values: Values) -> Iterator[Row]:
         {"volume": stated.FIELD_FLOORS["volume"][0]},
     )
     for (variant,), time in times_of(values, "fields.Options.track_step").items():
-        yield Row("Field step with an option", variant, time)
+        floor = stated.FIELD_FLOORS[variant.split()[0]][0]
+        yield Row("Field step with an option", variant, time, floor=floor)
 
 
 def host_rows(values: Values) -> Iterator[Row]:
@@ -80,14 +82,18 @@ def sparse_rows(values: Values) -> Iterator[Row]:
             yield Row(
                 work, cloud, maps[cloud, use], peer, "spconv*", stated.KERNEL_MAP_FLOORS[cloud]
             )
-    yield from beside_peers("Pruning", times_of(values, "sparse.Pruning.track_prune"))
-    yield from beside_peers("MinkUNet step", times_of(values, "sparse.UNetStep.track_step"))
+    yield from beside_peers(
+        "Pruning", times_of(values, "sparse.Pruning.track_prune"), stated.PRUNING_FLOORS
+    )
+    yield from beside_peers(
+        "MinkUNet step", times_of(values, "sparse.UNetStep.track_step"), stated.UNET_FLOORS
+    )
     for (voxels,), time in times_of(values, "sparse.Scaling.track_time").items():
-        memory = values["sparse.Scaling.track_memory", voxels]
-        yield Row("New map and convolution", f"{voxels:,} voxels", time, memory=memory)
+        floor, memory = voxels * stated.SCALING_FLOOR, values["sparse.Scaling.track_memory", voxels]
+        yield Row("New map and convolution", f"{voxels:,} voxels", time, floor=floor, memory=memory)
 
 
-def beside_peers(work: str, times: dict[tuple, float], floors: dict | None = None) -> Iterator[Row]:
+def beside_peers(work: str, times: dict[tuple, float], floors: dict) -> Iterator[Row]:
     """The keys are a workload and a library. The peer is the fastest of the other libraries."""
     for (workload, library), time in times.items():
         if library == "pixvox":
@@ -98,7 +104,7 @@ def beside_peers(work: str, times: dict[tuple, float], floors: dict | None = Non
             ]
             peer_time, peer = min(peers)
             peer = f"PyTorch, {peer}" if peer in ("eager", "compiled") else peer
-            yield Row(work, workload, time, peer_time, peer, (floors or {}).get(workload))
+            yield Row(work, workload, time, peer_time, peer, floors[workload])
 
 
 def detection_rows(values: Values) -> Iterator[Row]:
@@ -106,7 +112,7 @@ def detection_rows(values: Values) -> Iterator[Row]:
         "BatchNorm": ("Batch norm", None, stated.BATCH_NORM_FLOORS),
         "MaxPool": ("Max pooling", "64x150x150", {"64x150x150": stated.MAX_POOL_FLOORS}),
         "Convolution": ("Dense convolution", None, stated.CONVOLUTION_FLOORS),
-        "MatchingAndLoss": ("Matching and loss", "128 images", {}),
+        "MatchingAndLoss": ("Matching and loss", "128 images", {"128 images": stated.LOSS_FLOORS}),
     }
     for benchmark, (work, only_workload, floors) in layers.items():
         times = times_of(values, f"detect.{benchmark}.track_time")
@@ -121,10 +127,12 @@ def detection_rows(values: Values) -> Iterator[Row]:
             )
     for (name,), time in times_of(values, "detect.Boxes.track_time").items():
         yield Row("Boxes", name, time, floor=stated.BOX_FLOORS[name])
-    yield from beside_peers("NMS", times_of(values, "detect.Nms.track_time"))
+    yield from beside_peers("NMS", times_of(values, "detect.Nms.track_time"), stated.NMS_FLOORS)
     steps = times_of(values, "detect.TrainingStep.track_time")
     yield from beside_peers(
-        "SSD300 step", {("128 images", *case): time for case, time in steps.items()}
+        "SSD300 step",
+        {("128 images", *case): time for case, time in steps.items()},
+        {"128 images": stated.SSD_FLOOR},
     )
 
 

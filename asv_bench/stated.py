@@ -15,6 +15,8 @@ FIELDS = {
     "mlp256": (2035, 787),
 }
 NERFACTO = 3394
+# The samples' inputs, outputs and gradients, and 6 bytes a parameter.
+NERFACTO_FLOOR = 48
 # A step, and inference. Bytes are the batch's, and 36 or 2 for each parameter that it touches.
 FIELD_FLOORS = {
     "image": (14.1, 4.7),
@@ -46,6 +48,12 @@ SPARSE_CONVOLUTIONS = {
 KERNEL_MAPS = {"lidar": 386, "room": 229, "surface": 656}
 # The coordinates, and 8 bytes a pair.
 KERNEL_MAP_FLOORS = {"lidar": 5.7, "room": 2.1, "surface": 29.8}
+# The mask, and reading and writing half the rows.
+PRUNING_FLOORS = {"lidar": 17.7, "room": 8.0, "surface": 37.1}
+# The sum of the convolutions' floors, as for SSD300.
+UNET_FLOORS = {"MinkUNet18 autocast": 4186, "MinkUNet34C float32": 7102}
+# For each voxel of the synthetic surface, which has 8.75 pairs: the map's and the convolution's.
+SCALING_FLOOR = 1.587e-4
 
 # Forward, and forward and backward. Batch norm's count both reads of what a reduction needs twice.
 BATCH_NORM_FLOORS = {
@@ -61,3 +69,8 @@ CONVOLUTION_FLOORS = {
 }
 MAX_POOL_FLOORS = (169, 338)
 BOX_FLOORS = {"matching": 10, "detections, classes last": 16, "detections, anchors last": 16}
+# Reading the heads, and then writing their gradients too.
+LOSS_FLOORS = (63, 127)
+# Reading the boxes, scores and classes.
+NMS_FLOORS = {"1,000": 0.007, "5,000 in 80 classes": 0.047, "30,000": 0.2}
+SSD_FLOOR = 15680

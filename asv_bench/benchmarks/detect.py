@@ -26,6 +26,7 @@ CONVOLUTIONS = {
     "256 to 256 at 38": (256, 256, 38, 1, False),
     "256 to 512 at 38, stride 2, bias": (256, 512, 38, 2, True),
 }
+BOX_OPERATIONS = ["matching", "detections, classes last", "detections, anchors last"]
 # Boxes and classes.
 SUPPRESSIONS = {"1,000": (1000, 1), "5,000 in 80 classes": (5000, 80), "30,000": (30_000, 1)}
 
@@ -87,7 +88,7 @@ class Convolution(_Timed):
 
 
 class Boxes(_Timed):
-    params: ClassVar = [["matching", "detections, classes last", "detections, anchors last"]]
+    params: ClassVar = [BOX_OPERATIONS]
     param_names: ClassVar = ["work"]
     needs_boxes = True
 

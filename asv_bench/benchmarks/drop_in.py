@@ -84,10 +84,11 @@ class GraphStep:
         return unless_skipped(self.setup, self._measure)
 
     def _measure(self) -> dict[str, float]:
-        from .torch_models.fields import replayed_step
+        from .torch_models.fields import drop_in_step, replayed
 
         return {
-            name: median_seconds(replayed_step(work), "cuda") for name, work in WORKLOADS.items()
+            name: median_seconds(replayed(drop_in_step(work), work.batches("cuda")), "cuda")
+            for name, work in WORKLOADS.items()
         }
 
     def track_step(self, times: dict[str, float], name: str) -> float:

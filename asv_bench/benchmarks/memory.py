@@ -4,7 +4,8 @@ import importlib
 from typing import ClassVar
 
 from .clouds import CLOUDS, DATA
-from .detect import CONVOLUTIONS, NORMS
+from .detect import BOX_OPERATIONS, CONVOLUTIONS, NORMS, SUPPRESSIONS
+from .fields import VARIANTS
 from .timing import require_gpu, unless_skipped
 from .workloads import WORKLOADS
 
@@ -18,11 +19,20 @@ ROWS = {
 }
 for name in WORKLOADS:
     ROWS[f"Field, inference: {name}"] = "inference", name
+    ROWS[f"Drop-in step from a graph: {name}"] = "drop_in_step", name
+for name, options in VARIANTS.items():
+    ROWS[f"Field step with an option: {name}"] = "step", name.split()[0], options
+for name in BOX_OPERATIONS:
+    ROWS[f"Boxes: {name}"] = "boxes", name
+for name, sizes in SUPPRESSIONS.items():
+    ROWS[f"NMS: {name}"] = "nms", *sizes
 for name in CLOUDS:
     ROWS[f"Kernel map: {name}"] = "kernel_map", name, False
     ROWS[f"Kernel map with pair lists: {name}"] = "kernel_map", name, True
+    ROWS[f"Pruning: {name}"] = "pruning", name
 for both, passes in enumerate(["forward", "both ways"]):
     ROWS[f"Max pooling, {passes}: 64x150x150"] = "max_pool", both
+    ROWS[f"Matching and loss, {passes}: 128 images"] = "multibox_loss", both
     for name, layer in NORMS.items():
         ROWS[f"Batch norm, {passes}: {name}"] = "batch_norm", both, *layer
     for name, layer in CONVOLUTIONS.items():

@@ -1,6 +1,6 @@
 """asv's benchmarks of pixvox.sparse, on a GPU."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -40,6 +40,14 @@ def convolve_both_ways(x: pv.sparse.SparseTensor[pv.Array], weight: pv.Array) ->
         lambda features, w: pv.sparse.conv(x.with_features(features), w), x.features, weight
     )
     backward(x.features)
+
+
+def pruning_inputs(sites: Coordinates) -> tuple[Any, Any, Any]:
+    """Return tensors of features, coordinates and a mask."""
+    import torch
+
+    features = torch.randn(len(sites), 64, device="cuda", dtype=torch.float16)
+    return features, torch.tensor(sites, device="cuda"), features[:, 0] > 0
 
 
 class _OnClouds:
@@ -90,11 +98,8 @@ class Pruning(_OnClouds):
         require_gpu("torch")
 
     def track_prune(self, clouds: Clouds, name: str, library: str) -> float:
-        import torch
-
-        coordinates = torch.tensor(clouds[name], device="cuda")
-        features = torch.randn(len(coordinates), 64, device="cuda", dtype=torch.float16)
-        x, mask = pv.sparse.SparseTensor(features, coordinates), features[:, 0] > 0
+        features, coordinates, mask = pruning_inputs(clouds[name])
+        x = pv.sparse.SparseTensor(features, coordinates)
         if library == "pixvox":
             return waited_seconds(lambda: pv.sparse.prune(x, mask), repeats=200)
         return waited_seconds(lambda: (features[mask], coordinates[mask]), repeats=200)

@@ -110,20 +110,24 @@ def head_outputs(count: int, anchors: Tensor) -> tuple[Tensor, Tensor]:
     return deltas.half(), logits.half()
 
 
-def box_operations() -> Times:
+def box_calls() -> dict[str, Work]:
     truth = true_boxes(BATCH)
     anchors = detect.default_boxes(like=truth[0])
-    replays = {("matching",): captured(lambda: detect.match(*truth, anchors))}
+    calls = {"matching": partial(detect.match, *truth, anchors)}
     for name, anchors_last in (("classes last", False), ("anchors last", True)):
         heads = [
             head.mT.contiguous() if anchors_last else head for head in head_outputs(32, anchors)
         ]
         decoder = fused.DetectionDecoder(anchors, anchors_last=anchors_last)
-        replays[(f"detections, {name}",)] = captured(partial(decoder, *heads))
-    return in_turn(replays)
+        calls[f"detections, {name}"] = partial(decoder, *heads)
+    return calls
 
 
-def multibox_loss(libraries: list[str]) -> Times:
+def box_operations() -> Times:
+    return in_turn({(name,): captured(call) for name, call in box_calls().items()})
+
+
+def loss_and_heads() -> tuple[Callable[[object], nn.Module], list[Tensor]]:
     truth = true_boxes(BATCH)
     anchors = detect.default_boxes(like=truth[0])
     heads = [head.mT.contiguous().requires_grad_() for head in head_outputs(BATCH, anchors)]
@@ -136,7 +140,11 @@ def multibox_loss(libraries: list[str]) -> Times:
         def forward(self, deltas: Tensor, logits: Tensor) -> Tensor:
             return self.loss(deltas, logits, *truth)
 
-    return compare_layers(OnTruth, heads, libraries)
+    return OnTruth, heads
+
+
+def multibox_loss(libraries: list[str]) -> Times:
+    return compare_layers(*loss_and_heads(), libraries)
 
 
 def nms_calls(count: int, classes: int, device: str) -> tuple[Work, Work]:

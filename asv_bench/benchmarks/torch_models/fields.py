@@ -17,12 +17,10 @@ from ..workloads import ADAM, N_BATCHES, VOLUME_GRID, Workload
 from .capture import captured
 
 Batches = Iterator[tuple[pv.Array, pv.Array]]
+Step = Callable[[Tensor, Tensor], None]
 
 
-def replayed(
-    loss_of: Callable[[Tensor, Tensor], Tensor], params: Iterable[Tensor | dict], batches: Batches
-) -> Work:
-    """Each batch has a graph of its own, as in a Trainer."""
+def adam_step(loss_of: Callable[[Tensor, Tensor], Tensor], params: Iterable[Tensor | dict]) -> Step:
     betas = ADAM.beta1, ADAM.beta2
     optimizer = pvt.Adam(params, ADAM.learning_rate, betas, ADAM.epsilon, l2_reg=ADAM.l2_reg)
 
@@ -31,12 +29,17 @@ def replayed(
         loss_of(inputs, targets).backward()
         optimizer.step()
 
+    return step
+
+
+def replayed(step: Step, batches: Batches) -> Work:
+    """Each batch has a graph of its own, as in a Trainer."""
     tensors = [[*map(torch.from_dlpack, each)] for each in itertools.islice(batches, N_BATCHES)]
     replays = itertools.cycle([captured(partial(step, *batch)) for batch in tensors])
     return lambda: next(replays)()
 
 
-def replayed_step(workload: Workload) -> Work:
+def drop_in_step(workload: Workload) -> Step:
     dims = workload.n_input_dims, workload.n_output_dims
     model = tcnn.NetworkWithInputEncoding(
         *dims, workload.encoding.to_json(), workload.network.to_json()
@@ -48,7 +51,7 @@ def replayed_step(workload: Workload) -> Work:
         return ((outputs - targets) ** 2 / (outputs.detach() ** 2 + 0.01)).mean()
 
     group = {"params": [model.params], "n_matrix_params": native.n_matrix_params}
-    return replayed(relative_l2, [group], workload.batches("cuda"))
+    return adam_step(relative_l2, [group])
 
 
 class GridWithTorchNetwork(nn.Module):
@@ -78,4 +81,4 @@ def eikonal_loss(field: nn.Module, x: Tensor, true: Tensor) -> Tensor:
 
 def replayed_eikonal_workaround(batches: Batches) -> Work:
     field = GridWithTorchNetwork("cuda", torch.float16)
-    return replayed(partial(eikonal_loss, field), field.parameters(), batches)
+    return replayed(adam_step(partial(eikonal_loss, field), field.parameters()), batches)

@@ -13,7 +13,7 @@ from pixvox import _core
 from .. import clouds, drop_in, sparse
 from ..timing import Work
 from ..workloads import WORKLOADS, eikonal_batches, eikonal_trainer
-from . import detection
+from . import detection, fields
 from .unet import training_step
 
 cloud = functools.cache(clouds.cloud)
@@ -32,6 +32,17 @@ def peak_of(work: Work) -> int:
 def inference(name: str) -> int:
     field, x = WORKLOADS[name].trainer("cuda").field, next(WORKLOADS[name].batches("cuda"))[0]
     return peak_of(lambda: field(x))
+
+
+def step(name: str, options: dict) -> int:
+    batch = next(WORKLOADS[name].batches("cuda"))
+    return peak_of(lambda: WORKLOADS[name].trainer("cuda", **options).step(*batch))
+
+
+def drop_in_step(name: str) -> int:
+    """Of the eager step, since a graph's pool keeps what it frees."""
+    batch = [*map(torch.from_dlpack, next(WORKLOADS[name].batches("cuda")))]
+    return peak_of(lambda: twice(functools.partial(fields.drop_in_step(WORKLOADS[name]), *batch)))
 
 
 def eikonal() -> int:
@@ -57,6 +68,12 @@ def sparse_convolution(both_ways: bool, name: str, channels: int) -> int:
     return peak_of(work)
 
 
+def pruning(name: str) -> int:
+    features, coordinates, mask = sparse.pruning_inputs(cloud(name))
+    x = pv.sparse.SparseTensor(features, coordinates)
+    return peak_of(lambda: pv.sparse.prune(x, mask))
+
+
 def unet(network: str) -> int:
     sites = cloud(clouds.CLOUDS[0])
     coordinates, extent = torch.tensor(sites, device="cuda"), (sites.max(axis=0) + 1).tolist()
@@ -75,6 +92,14 @@ def ssd() -> int:
     # A first step tries cuDNN's plans, whose workspaces are not the step's.
     detection.training_step("pixvox")()
     return peak_of(lambda: twice(detection.training_step("pixvox")))
+
+
+def boxes(name: str) -> int:
+    return peak_of(detection.box_calls()[name])
+
+
+def nms(count: int, classes: int) -> int:
+    return peak_of(detection.nms_calls(count, classes, "cuda")[0])
 
 
 def layer_peak(both_ways: bool, layer: nn.Module, inputs: list[Tensor]) -> int:
@@ -96,6 +121,11 @@ def batch_norm(both_ways: bool, channels: int, side: int, adds: bool) -> int:
 
 def max_pool(both_ways: bool) -> int:
     return layer_peak(both_ways, fused.MaxPool2d(3, 2, 1), [detection.images(64, 150)])
+
+
+def multibox_loss(both_ways: bool) -> int:
+    make, heads = detection.loss_and_heads()
+    return layer_peak(both_ways, make(fused).cuda(), heads)
 
 
 def convolution(
