@@ -24,8 +24,10 @@ inline unsigned blocks_for(int64_t count, int threads = default_block_size) {
   return lesser<int64_t>(divide_up(count, threads), 1 << 20);
 }
 
-// The limit is always raised all the way, because threads that launch one kernel share it.
-inline void allow_all_shared_memory(const void* kernel, Gpu gpu) {
+// Past 48 KiB a kernel has to opt in. Its limit is then raised all the way, because threads that
+// launch one kernel share it.
+inline void allow_shared_memory(const void* kernel, int64_t bytes, Gpu gpu) {
+  if (bytes <= 48 * 1024) return;
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              gpu.properties.shared_memory_per_block),
         "raise a kernel's shared memory limit");
@@ -36,8 +38,7 @@ template <class... Parameters, class... Arguments>
 void launch_kernel(void (*kernel)(Parameters...), LaunchShape shape, Gpu gpu,
                    const Arguments&... arguments) {
   if (shape.blocks.x == 0 || shape.blocks.y == 0) return;
-  if (shape.shared_bytes > 48 * 1024)
-    allow_all_shared_memory(reinterpret_cast<const void*>(kernel), gpu);
+  allow_shared_memory(reinterpret_cast<const void*>(kernel), shape.shared_bytes, gpu);
   kernel<<<shape.blocks, shape.block(), shape.shared_bytes, gpu.stream>>>(arguments...);
   check(cudaGetLastError(), "launch a kernel");
 }
@@ -47,24 +48,29 @@ template <class... Arguments>
 void launch_kernel(CUkern_st* kernel, LaunchShape shape, Gpu gpu, const Arguments&... arguments) {
   // The first use on a GPU loads the kernel there.
   RelaxedCapture relaxed;
-  if (shape.shared_bytes > 48 * 1024) allow_all_shared_memory(kernel, gpu);
+  allow_shared_memory(kernel, shape.shared_bytes, gpu);
   void* addresses[] = {const_cast<Arguments*>(&arguments)...};
   check(cudaLaunchKernel(static_cast<const void*>(kernel), shape.blocks, shape.block(), addresses,
                          shape.shared_bytes, gpu.stream),
         "launch a compiled kernel");
 }
 
+template <class... Parameters, class... Arguments>
+void launch_with(cudaLaunchAttribute attribute, void (*kernel)(Parameters...), LaunchShape shape,
+                 Gpu gpu, const Arguments&... arguments) {
+  allow_shared_memory(reinterpret_cast<const void*>(kernel), shape.shared_bytes, gpu);
+  const cudaLaunchConfig_t config{shape.blocks, shape.block(), size_t(shape.shared_bytes),
+                                  gpu.stream,   &attribute,    1};
+  check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
+}
+
 // For a kernel whose blocks wait for one another, and so must all be resident at once.
 template <class... Parameters, class... Arguments>
 void launch_together(void (*kernel)(Parameters...), LaunchShape shape, Gpu gpu,
                      const Arguments&... arguments) {
-  if (shape.shared_bytes > 48 * 1024)
-    allow_all_shared_memory(reinterpret_cast<const void*>(kernel), gpu);
   cudaLaunchAttribute together{cudaLaunchAttributeCooperative};
   together.val.cooperative = 1;
-  const cudaLaunchConfig_t config{shape.blocks, shape.block(), size_t(shape.shared_bytes),
-                                  gpu.stream,   &together,     1};
-  check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
+  launch_with(together, kernel, shape, gpu, arguments...);
 }
 
 // Two kernels that wait on different units and need nothing of each other can share the GPU, from
@@ -74,15 +80,13 @@ template <class... Parameters, class... Arguments>
 void launch_alongside(bool overlaps, void (*kernel)(Parameters...), LaunchShape shape, Gpu gpu,
                       const Arguments&... arguments) {
   if (!overlaps) return launch_kernel(kernel, shape, gpu, arguments...);
-  if (shape.shared_bytes > 48 * 1024)
-    allow_all_shared_memory(reinterpret_cast<const void*>(kernel), gpu);
   cudaFuncAttributes compiled;
   check(cudaFuncGetAttributes(&compiled, kernel), "query a kernel");
+  // Code built for an older GPU lacks the wait in `end_after_previous`.
+  if (compiled.ptxVersion < 90) return launch_kernel(kernel, shape, gpu, arguments...);
   cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
   overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{shape.blocks, shape.block(), size_t(shape.shared_bytes),
-                                  gpu.stream,   &overlap,      compiled.ptxVersion >= 90};
-  check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
+  launch_with(overlap, kernel, shape, gpu, arguments...);
 }
 
 __device__ inline void let_next_start() {
