@@ -131,7 +131,7 @@ Tiles RowMap::tiles(Scratch scratch) const {
   own.tile_rows = scratch.allocate({lines(), tiles.length}, DType::i32, purpose);
   SortIntoTiles sort{table(scratch), scratch.use<int32_t>(state_->parts.key_bits),
                      scratch.use<uint32_t>(state_->parts.masks), point_at(order)};
-  const Gpu gpu{scratch.stream().handle, gpu_properties(scratch.stream().device.index)};
+  const Gpu gpu = gpu_of(scratch.stream());
   sort.scratch = scratch.take(scratch_bytes(sort, gpu));
   run(sort, gpu);
   own.order = order;

@@ -297,7 +297,7 @@ RowMap::Parts SiteList::look_up(const SiteList& anchors, const Offsets& offsets,
     parts.masks = scratch.allocate({count()}, DType::u32, "a kernel map");
     FindNearSites op{index(scratch), volume, table, scratch.use<uint32_t>(parts.masks)};
     std::memcpy(op.offsets, offsets.values.data(), volume * sizeof(Key<4>));
-    run(op, Gpu{stream.handle, gpu_properties(stream.device.index)});
+    run(op, gpu_of(stream));
   } else {
     if (mirrors)
       scratch.launch(clear_table(table + (volume / 2 + 1) * count(), volume / 2 * count()));

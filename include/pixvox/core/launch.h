@@ -12,11 +12,16 @@ struct Gpu {
   const GpuProperties& properties;
 };
 
+// For work that only a GPU does. The stream is on one.
+inline Gpu gpu_of(const Stream& stream) {
+  return {stream.handle, gpu_properties(stream.device.index)};
+}
+
 // The stream's device must be current.
 template <class Visit>
 auto with_backend(const Stream& stream, Visit&& visit) {
   if (!stream.device.is_gpu()) return visit(Cpu{});
-  return visit(Gpu{stream.handle, gpu_properties(stream.device.index)});
+  return visit(gpu_of(stream));
 }
 
 template <class Operation>
