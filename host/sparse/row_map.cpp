@@ -129,8 +129,8 @@ Tiles RowMap::tiles(Scratch scratch) const {
   own.masks =
       scratch.allocate({tiles.words(), tiles.length / Tiles::tile_rows}, DType::u32, purpose);
   own.tile_rows = scratch.allocate({lines(), tiles.length}, DType::i32, purpose);
-  SortIntoTiles sort{table(scratch), scratch.use<int32_t>(state_->parts.key_bits),
-                     scratch.use<uint32_t>(state_->parts.masks), point_at(order)};
+  SortIntoTiles sort{table(scratch), scratch.use<int32_t>(state_->parts.key_bit_of_line),
+                     scratch.use<uint32_t>(state_->parts.known_masks), point_at(order)};
   const Gpu gpu = gpu_of(scratch.stream());
   sort.scratch = scratch.take(scratch_bytes(sort, gpu));
   run(sort, gpu);

@@ -291,21 +291,26 @@ RowMap::Parts SiteList::look_up(const SiteList& anchors, const Offsets& offsets,
                       : anchors.state_->is_distinct ? one_to_one
                                                     : many_to_one};
   int32_t* table = scratch.use<int32_t>(parts.table);
+  const Words key_bits = key_bits_of(offsets, columns());
   const Stream& stream = scratch.stream();
   if (mirrors && stream.device.is_gpu() && columns() == 4 &&
       volume <= FindNearSites::most_offsets) {
-    parts.masks = scratch.allocate({count()}, DType::u32, "a kernel map");
-    FindNearSites op{index(scratch), volume, table, scratch.use<uint32_t>(parts.masks)};
+    parts.known_masks = scratch.allocate({count()}, DType::u32, "a kernel map");
+    FindNearSites op{index(scratch), volume, table, scratch.use<uint32_t>(parts.known_masks)};
     std::memcpy(op.offsets, offsets.values.data(), volume * sizeof(Key<4>));
     run(op, gpu_of(stream));
+    parts.key_bit_of_line = upload(key_bits, scratch);
   } else {
+    // One upload carries both. The offsets go first, since they are read as aligned packs.
+    Words words = offsets.values;
+    words.insert(words.end(), key_bits.begin(), key_bits.end());
+    const Array uploaded = upload(words, scratch);
+    parts.key_bit_of_line = uploaded.slice(offsets.values.size(), volume);
     if (mirrors)
       scratch.launch(clear_table(table + (volume / 2 + 1) * count(), volume / 2 * count()));
     scratch.launch(FindNeighbours{index(scratch), anchors.rows(scratch),
-                                  scratch.use<int32_t>(upload(offsets.values, scratch)), volume,
-                                  mirrors, table});
+                                  scratch.use<int32_t>(uploaded), volume, mirrors, table});
   }
-  parts.key_bits = upload(key_bits_of(offsets, columns()), scratch);
   return parts;
 }
 

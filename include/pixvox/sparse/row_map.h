@@ -21,10 +21,10 @@ class RowMap {
     Array table;  // [lines, n_out]
     int64_t n_in;
     Kind kind;
-    Array inverse;   // optional
-    Array weights;   // optional, f64, shaped as the table
-    Array key_bits;  // for SortIntoTiles; needed by convolution
-    Array masks;     // optional, for the same
+    Array inverse;          // optional
+    Array weights;          // optional, f64, shaped as the table
+    Array key_bit_of_line;  // for SortIntoTiles; needed by convolution
+    Array known_masks;      // optional, for the same
   };
 
   RowMap() = default;
