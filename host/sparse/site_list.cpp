@@ -103,6 +103,13 @@ SiteList::SiteList(int64_t count, int columns, Scratch scratch)
   state_->coordinates = scratch.allocate({count, columns}, DType::i32, purpose);
 }
 
+SiteList::SiteList(const Array& coordinates, int shift, bool is_distinct)
+    : state_(std::make_shared<State>()) {
+  state_->coordinates = coordinates;
+  state_->shift = shift;
+  state_->is_distinct = is_distinct;
+}
+
 const Array& SiteList::coordinates() const { return state_->coordinates; }
 
 int32_t* SiteList::data(Scratch scratch) const { return scratch.use<int32_t>(coordinates()); }
@@ -211,10 +218,7 @@ Subset SiteList::selected(const Array& mask, Scratch scratch) const {
       count() ? scratch.use<uint8_t>(mask) : reinterpret_cast<uint8_t*>(data(scratch));
   const Selected found = list_selected({bytes, {nullptr, 1, count()}}, scratch, coordinates());
   const RowMap kept({found.positions, count(), RowMap::Kind::one_to_one, found.ranks});
-  SiteList made;
-  made.state_ =
-      std::make_shared<State>(found.rows, Array{}, Array{}, "", state_->shift, state_->is_distinct);
-  return {made, kept};
+  return {SiteList(found.rows, state_->shift, state_->is_distinct), kept};
 }
 
 SiteIndex SiteList::index(Scratch scratch, int32_t* has_duplicates) const {
@@ -240,13 +244,11 @@ SiteIndex SiteList::index(Scratch scratch, int32_t* has_duplicates) const {
 
 Subset SiteList::distinct(int shift, bool expects_repeats, Scratch scratch) const {
   // The index is built on a twin, which is the result if nothing repeats.
-  SiteList twin;
-  twin.state_ = std::make_shared<State>(coordinates(), Array{}, Array{}, "", shift);
+  const SiteList twin(coordinates(), shift, true);
   {
     std::lock_guard lock(state_->mutex);
     twin.state_->status = state_->status, twin.state_->fault = state_->fault;
   }
-  twin.state_->is_distinct = true;
   if (twin.state_->status) {
     twin.index(scratch, scratch.use<int32_t>(twin.state_->status) + 1);
     if (!twin.state_->read_status(scratch)) return {twin};

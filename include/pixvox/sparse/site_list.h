@@ -58,6 +58,7 @@ class SiteList {
  private:
   struct State;
   SiteList(int64_t count, int columns, Scratch scratch);
+  SiteList(const Array& coordinates, int shift, bool is_distinct);
   int32_t* data(Scratch scratch) const;
   int32_t* watch_for(std::string fault, Scratch scratch);
   SiteIndex index(Scratch scratch, int32_t* has_duplicates = nullptr) const;
