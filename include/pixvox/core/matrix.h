@@ -43,6 +43,17 @@ void loop(Compact op, auto loops) {
       counts * size, from.data, op.to);
 }
 
+// Loops in the order that walks `out` through memory. The type of its values follows `types`.
+void loop_over(const Matrix& out, int64_t columns, const auto& op, auto loops, auto... types) {
+  with_real_type(out.dtype, [&](auto real) {
+    if (out.runs_down()) {
+      loops.soa(out.rows, columns, op, types..., real);
+    } else {
+      loops.aos(out.rows, columns, op, types..., real);
+    }
+  });
+}
+
 // Sets columns [begin, end) of every row to `value`.
 struct FillColumns {
   Matrix out;
@@ -57,6 +68,8 @@ struct FillColumns {
 };
 PIXVOX_OPERATION(FillColumns);
 
+void loop(const FillColumns& op, auto loops) { loop_over(op.out, op.end - op.begin, op, loops); }
+
 // Every row becomes `value` in column `hot` and zero elsewhere.
 struct OneHotRows {
   Matrix out;
@@ -69,6 +82,8 @@ struct OneHotRows {
   }
 };
 PIXVOX_OPERATION(OneHotRows);
+
+void loop(const OneHotRows& op, auto loops) { loop_over(op.out, op.out.columns, op, loops); }
 
 // Multiplies in place.
 struct Scale {
@@ -83,6 +98,8 @@ struct Scale {
 };
 PIXVOX_OPERATION(Scale);
 
+void loop(const Scale& op, auto loops) { loop_over(op.values, op.values.columns, op, loops); }
+
 // Fills `to` from the leading columns of `from`, in the dtype and layout of `to`.
 struct TrimAndCast {
   Matrix from;
@@ -94,6 +111,11 @@ struct TrimAndCast {
   }
 };
 PIXVOX_OPERATION(TrimAndCast);
+
+void loop(const TrimAndCast& op, auto loops) {
+  with_real_type(op.from.dtype,
+                 [&](auto from) { loop_over(op.to, op.to.columns, op, loops, from); });
+}
 
 // Calls `visit` with an unsigned integer as wide as the dtype.
 template <class Visit>
