@@ -3,6 +3,7 @@
 #include <cub/device/device_radix_sort.cuh>
 
 #include "../core/launch.cuh"
+#include "pixvox/core/carver.h"
 #include "pixvox/sparse/tables.h"
 #include "resident_sort.cuh"
 
@@ -11,22 +12,21 @@ namespace {
 
 using namespace gpu;
 
-// Sorts `numbers` by `keys`, both of which the caller fills. All lives in `scratch`.
+// Sorts `numbers` by `keys`, both of which the caller fills. The library's storage is what
+// remains of the scratch after the arrays.
 struct Sorter {
   uint32_t *keys, *sorted_keys;
   int32_t* numbers;
-  char* rest;
+  void* rest;
   int count, bits;
 
-  static int64_t array_bytes(int64_t count) { return round_up(count * sizeof(int32_t), 256); }
-
-  Sorter(void* scratch, int count, int bits) : count(count), bits(bits) {
-    char* at = static_cast<char*>(scratch);
-    keys = reinterpret_cast<uint32_t*>(at);
-    sorted_keys = reinterpret_cast<uint32_t*>(at + array_bytes(count));
-    numbers = reinterpret_cast<int32_t*>(at + 2 * array_bytes(count));
-    rest = at + 3 * array_bytes(count);
-  }
+  Sorter(Carver& carver, int count, int bits)
+      : keys(carver.take<uint32_t>(count)),
+        sorted_keys(carver.take<uint32_t>(count)),
+        numbers(carver.take<int32_t>(count)),
+        rest(carver.rest()),
+        count(count),
+        bits(bits) {}
 
   // Without `storage` it only says how much is needed.
   size_t call(void* storage, size_t bytes, int32_t* sorted_numbers, Gpu gpu) const {
@@ -36,15 +36,14 @@ struct Sorter {
     return bytes;
   }
 
-  int64_t bytes(Gpu gpu) const { return 3 * array_bytes(count) + call(nullptr, 0, nullptr, gpu); }
+  int64_t rest_bytes(Gpu gpu) const { return call(nullptr, 0, nullptr, gpu); }
   void sort_into(int32_t* sorted_numbers, Gpu gpu) const {
-    call(rest, call(nullptr, 0, nullptr, gpu), sorted_numbers, gpu);
+    call(rest, rest_bytes(gpu), sorted_numbers, gpu);
   }
 };
 
-Sorter sorter_for(const ListEntries& op) {
-  return Sorter(op.scratch, op.table.lines * op.table.length,
-                std::bit_width<uint64_t>(op.n_rows | 1));
+Sorter sorter_for(const ListEntries& op, Carver& carver) {
+  return Sorter(carver, op.table.lines * op.table.length, std::bit_width<uint64_t>(op.n_rows | 1));
 }
 
 // Rows are sorted within windows, which keeps what a convolution reads at any moment close
@@ -56,9 +55,9 @@ int window_bits_for(int64_t rows) {
   return greater<int>(least, std::bit_width<uint64_t>(rows) - spare_bits);
 }
 
-Sorter sorter_for(const SortIntoTiles& op) {
+Sorter sorter_for(const SortIntoTiles& op, Carver& carver) {
   const int windows = std::bit_width<uint64_t>(op.table.length >> window_bits_for(op.table.length));
-  return Sorter(op.scratch, op.table.length, op.used_bits() + windows);
+  return Sorter(carver, op.table.length, op.used_bits() + windows);
 }
 
 bool is_resident(const SortIntoTiles& op, Gpu gpu) {
@@ -66,8 +65,8 @@ bool is_resident(const SortIntoTiles& op, Gpu gpu) {
          !(op.table.length >> window_bits_for(op.table.length));
 }
 
-int64_t row_mask_bytes(const SortIntoTiles& op) {
-  return Sorter::array_bytes(op.table.length * op.tiles.words());
+uint32_t* take_row_masks(const SortIntoTiles& op, Carver& carver) {
+  return carver.take<uint32_t>(op.table.length * op.tiles.words());
 }
 
 // Also notes which offsets the row has.
@@ -128,10 +127,15 @@ __global__ void fill_tiles(Table table, Tiles tiles, const uint32_t* row_masks) 
 
 }  // namespace
 
-int64_t scratch_bytes(const ListEntries& op, Gpu gpu) { return sorter_for(op).bytes(gpu); }
+int64_t scratch_bytes(const ListEntries& op, Gpu gpu) {
+  Carver carver(nullptr);
+  const Sorter sorter = sorter_for(op, carver);
+  return carver.bytes() + sorter.rest_bytes(gpu);
+}
 
 void run(const ListEntries& op, Gpu gpu) {
-  const Sorter sorter = sorter_for(op);
+  Carver carver(op.scratch);
+  const Sorter sorter = sorter_for(op, carver);
   launch_linear(sorter.count, gpu, [=] __device__(int64_t entry) {
     sorter.keys[entry] = lesser<uint32_t>(op.table.data[entry], op.n_rows);
     sorter.numbers[entry] = entry;
@@ -148,21 +152,22 @@ void run(const ListEntries& op, Gpu gpu) {
 }
 
 int64_t scratch_bytes(const SortIntoTiles& op, Gpu gpu) {
-  return row_mask_bytes(op) + (is_resident(op, gpu)
-                                   ? ResidentSort::scratch_bytes(op.table.length, gpu)
-                                   : sorter_for(op).bytes(gpu));
+  Carver carver(nullptr);
+  take_row_masks(op, carver);
+  const int64_t rest = is_resident(op, gpu) ? ResidentSort::scratch_bytes(op.table.length, gpu)
+                                            : sorter_for(op, carver).rest_bytes(gpu);
+  return carver.bytes() + rest;
 }
 
 void run(const SortIntoTiles& op, Gpu gpu) {
-  SortIntoTiles after_masks = op;
-  after_masks.scratch = static_cast<char*>(op.scratch) + row_mask_bytes(op);
-  const auto row_masks = static_cast<uint32_t*>(op.scratch);
+  Carver carver(op.scratch);
+  uint32_t* row_masks = take_row_masks(op, carver);
   const LaunchShape shape{static_cast<unsigned>(op.tiles.length / Tiles::padding), Tiles::padding};
   if (is_resident(op, gpu)) {
-    const ResidentSort sort(after_masks.scratch, op.table.length, gpu);
+    const ResidentSort sort(carver.rest(), op.table.length, gpu);
     launch_together(sort_rows, sort.shape(), gpu, op, sort, row_masks);
   } else {
-    const Sorter sorter = sorter_for(after_masks);
+    const Sorter sorter = sorter_for(op, carver);
     launch_kernel(make_keys, shape, gpu, op, sorter, row_masks, window_bits_for(op.table.length));
     sorter.sort_into(op.tiles.order, gpu);
   }

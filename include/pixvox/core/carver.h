@@ -11,10 +11,12 @@ class Carver {
 
   template <class T>
   T* take(int64_t count) {
-    T* taken = reinterpret_cast<T*>(start_ + bytes_);
+    T* taken = static_cast<T*>(rest());
     bytes_ += round_up(count * sizeof(T), 256);
     return taken;
   }
+  // What follows the arrays taken so far.
+  void* rest() const { return reinterpret_cast<void*>(start_ + bytes_); }
   int64_t bytes() const { return bytes_; }
 
  private:
