@@ -123,15 +123,12 @@ void sum_weight_gradient(const WeightGradient& op) {
   });
 }
 
-int64_t bytes_of(int64_t count, DType dtype) { return count * info(arithmetic_dtype(dtype)).size; }
-
 }  // namespace
 
 int64_t scratch_bytes(const Convolve& op, Cpu) {
   const int workers = workers_for(divide_up(op.table.length, block_rows));
-  return bytes_of(staged_values(op.weights) +
-                      workers * values_per_worker(op.weights.inputs, op.weights.outputs),
-                  op.dtype);
+  const int64_t per_worker = values_per_worker(op.weights.inputs, op.weights.outputs);
+  return (staged_values(op.weights) + workers * per_worker) * arithmetic_size(op.dtype);
 }
 
 void run(const Convolve& op, Cpu) {
@@ -140,10 +137,9 @@ void run(const Convolve& op, Cpu) {
 
 int64_t scratch_bytes(const WeightGradient& op, Cpu) {
   const int count = shares_of(op).count;
-  return bytes_of(
-      count * values_per_share(op) +
-          workers_for(count) * values_per_worker(op.in.channels, op.out_gradient.channels),
-      op.dtype);
+  const int64_t per_worker = values_per_worker(op.in.channels, op.out_gradient.channels);
+  return (count * values_per_share(op) + workers_for(count) * per_worker) *
+         arithmetic_size(op.dtype);
 }
 
 void run(const WeightGradient& op, Cpu) {

@@ -69,7 +69,7 @@ int64_t convolve(const Convolve& op, Gpu gpu, bool launches) {
   const int patches = divide_up(op.weights.outputs, patch);
   if (launches) with_real_type(op.dtype, [&]<class T>(T) { launch_plainly<T>(op, patches, gpu); });
   return int64_t{op.weights.offsets} * op.weights.inputs * patches * patch *
-         info(arithmetic_dtype(op.dtype)).size;
+         arithmetic_size(op.dtype);
 }
 
 // What the code that runs on this GPU was built for, which may be older than the GPU.

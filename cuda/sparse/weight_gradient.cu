@@ -255,8 +255,7 @@ Shares sum_shares(const WeightGradient& op, Gpu gpu, bool launches) {
 }  // namespace
 
 int64_t scratch_bytes(const WeightGradient& op, Gpu gpu) {
-  return sum_shares(op, gpu, false).count * op.matrix_size() *
-         info(arithmetic_dtype(op.dtype)).size;
+  return sum_shares(op, gpu, false).count * op.matrix_size() * arithmetic_size(op.dtype);
 }
 
 void run(const WeightGradient& op, Gpu gpu) {

@@ -17,7 +17,7 @@ int64_t splits_for(const Links& links, int64_t n_links) {
 Partials take_partials(const ReduceRows& op, int64_t splits, Scratch& scratch) {
   if (splits == 1) return {nullptr, nullptr, 1};
   const int64_t count = op.links.n_rows * splits * op.channels;
-  void* values = scratch.take(count * info(arithmetic_dtype(op.dtype)).size);
+  void* values = scratch.take(count * arithmetic_size(op.dtype));
   return {values, static_cast<int32_t*>(scratch.take(op.winners ? count * sizeof(int32_t) : 0)),
           splits};
 }

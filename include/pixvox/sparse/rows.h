@@ -10,6 +10,7 @@
 namespace pixvox::sparse {
 
 inline DType arithmetic_dtype(DType dtype) { return dtype == DType::f64 ? dtype : DType::f32; }
+inline int arithmetic_size(DType dtype) { return info(arithmetic_dtype(dtype)).size; }
 
 template <class Visit>
 void with_arithmetic_type(DType dtype, Visit&& visit) {
