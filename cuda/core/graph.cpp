@@ -115,7 +115,7 @@ void Graph::replay(const Stream& stream) {
   check(cudaGraphLaunch(executable_, stream.handle), "replay a graph");
 }
 
-void Graph::retain(const Stream& stream, std::shared_ptr<Storage> storage, bool is_framework) {
+void Graph::retain(const Stream& stream, std::shared_ptr<Storage> storage) {
   std::unique_lock lock(captures.mutex);
   if (auto found = captures.by_stream.find(stream.handle); found != captures.by_stream.end()) {
     auto& retained = found->second->retained_by_capture_;
@@ -124,7 +124,8 @@ void Graph::retain(const Stream& stream, std::shared_ptr<Storage> storage, bool 
   }
   lock.unlock();
   // A framework that captures looks after its own arrays.
-  if (!is_framework) attach_to_foreign_graph(stream, std::move(storage));
+  if (storage->origin() != Storage::Origin::framework)
+    attach_to_foreign_graph(stream, std::move(storage));
 }
 
 }  // namespace pixvox

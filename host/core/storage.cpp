@@ -115,9 +115,7 @@ Stream Storage::last_stream() {
 
 void Storage::begin_use(const Stream& stream) {
   if (!device_.is_gpu()) return;
-  if (stream.is_capturing()) {
-    return Graph::retain(stream, shared_from_this(), origin_ == Origin::framework);
-  }
+  if (stream.is_capturing()) return Graph::retain(stream, shared_from_this());
   // Dropping a borrowed stream runs Python code, so the old one outlives the lock.
   Stream previous = stream;
   std::lock_guard lock(mutex_);

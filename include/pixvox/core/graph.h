@@ -28,7 +28,7 @@ class Graph {
   void replay(const Stream& stream);
 
   // Ties `storage` to the graph that `stream` is capturing, be it ours or another library's.
-  static void retain(const Stream& stream, std::shared_ptr<Storage> storage, bool is_framework);
+  static void retain(const Stream& stream, std::shared_ptr<Storage> storage);
 
  private:
   Stream capture_stream_;
