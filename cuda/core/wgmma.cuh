@@ -28,6 +28,7 @@ __device__ inline void wait() {
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
 }
 
+// A tile of sums as operands of `asm`. It stays defined, for headers with products of their own.
 #define PIXVOX_TILE(t)                                                                           \
   "+f"(t.values[0]), "+f"(t.values[1]), "+f"(t.values[2]), "+f"(t.values[3]), "+f"(t.values[4]), \
       "+f"(t.values[5]), "+f"(t.values[6]), "+f"(t.values[7])
@@ -73,7 +74,6 @@ __device__ inline void multiply(FloatTile (&sums)[2], uint64_t left, uint64_t ri
       : "l"(left), "l"(right), "r"(uint32_t{adds}));
 }
 
-#undef PIXVOX_TILE
 #undef PIXVOX_FIRST_16
 #undef PIXVOX_SECOND_16
 

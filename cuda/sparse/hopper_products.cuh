@@ -8,13 +8,10 @@
 namespace pixvox::gpu::hopper {
 
 // clang-format off
-#define PIXVOX_TILE(i) \
-  "+f"(sums[i].values[0]), "+f"(sums[i].values[1]), "+f"(sums[i].values[2]), \
-  "+f"(sums[i].values[3]), "+f"(sums[i].values[4]), "+f"(sums[i].values[5]), \
-  "+f"(sums[i].values[6]), "+f"(sums[i].values[7])
-#define PIXVOX_FOUR(i) PIXVOX_TILE(i), PIXVOX_TILE(i + 1), PIXVOX_TILE(i + 2), PIXVOX_TILE(i + 3)
+#define PIXVOX_TWO(i) PIXVOX_TILE(sums[i]), PIXVOX_TILE(sums[i + 1])
+#define PIXVOX_FOUR(i) PIXVOX_TWO(i), PIXVOX_TWO(i + 2)
 #define PIXVOX_SUMS_64 PIXVOX_FOUR(0)
-#define PIXVOX_SUMS_96 PIXVOX_FOUR(0), PIXVOX_TILE(4), PIXVOX_TILE(5)
+#define PIXVOX_SUMS_96 PIXVOX_FOUR(0), PIXVOX_TWO(4)
 #define PIXVOX_SUMS_128 PIXVOX_FOUR(0), PIXVOX_FOUR(4)
 #define PIXVOX_SUMS_256 PIXVOX_SUMS_128, PIXVOX_FOUR(8), PIXVOX_FOUR(12)
 
