@@ -27,7 +27,8 @@ void with_16_bit_type(DType dtype, Visit&& visit) {
 // Calls visit(a value of the type that TypedTile takes).
 template <class Visit>
 void with_product_type(DType dtype, bool allows_tf32, Visit&& visit) {
-  dtype == DType::f32&& allows_tf32 ? visit(gpu::Tf32{}) : with_model_type(dtype, visit);
+  if (dtype == DType::f32 && allows_tf32) return visit(gpu::Tf32{});
+  with_model_type(dtype, visit);
 }
 
 template <class Product>

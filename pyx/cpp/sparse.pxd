@@ -84,7 +84,7 @@ cdef extern from "pixvox/sparse/features.h" namespace "pixvox::sparse" nogil:
         pass
 
     enum class Operator:
-        pass
+        add
 
     cppclass Layer:
         Array input "in"

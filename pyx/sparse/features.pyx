@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t
 from cpp cimport core as cpp
 from cpp cimport sparse
 
+# In the order of the enumeration.
 OPERATORS = ("add", "subtract", "multiply", "divide")
 
 
@@ -36,16 +37,16 @@ def combine(operator, left, RowMap left_rows, right, RowMap right_rows, gradient
         operands.left_rows = left_rows.native
     if right_rows is not None:
         operands.right_rows = right_rows.native
-    cdef cpp.Array out, by_left, by_right
+    cdef cpp.Array out, upstream, by_left, by_right
     if gradient is None:
         out = frame.make((rows, channels_of(frame)), dtype)
         with nogil:
             sparse.combine(operands, out, frame.call.get().scratch())
         return frame.finish()
-    out = frame.read(gradient, "the gradient", (rows, channels_of(frame)), dtype)
+    upstream = frame.read(gradient, "the gradient", (rows, channels_of(frame)), dtype)
     by_left, by_right = frame.make_like(operands.left), frame.make_like(operands.right)
     with nogil:
-        sparse.combine_backward(operands, out, by_left, by_right, frame.call.get().scratch())
+        sparse.combine_backward(operands, upstream, by_left, by_right, frame.call.get().scratch())
     return frame.finish()
 
 
@@ -53,7 +54,7 @@ def add_arrays(left, right):
     """For floating-point arrays of one shape, with any number of axes."""
     cdef Frame frame = frame_beside(left)
     cdef sparse.Operands operands
-    operands.op = <sparse.Operator>0
+    operands.op = sparse.Operator.add
     operands.left = frame.first
     operands.right = frame.read(
         right, "a gradient", tuple(frame.first.shape()), frame.first.view.dtype

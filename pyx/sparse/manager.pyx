@@ -259,10 +259,12 @@ cdef class CoordinateManager:
 
     cdef CoordinateKey updated_origin(self, Sites also):
         zeros, known = (0,) * self.dimension, len(self.batch_indices)
-        keys = [key for key in [each() for each in self.uncounted] if key is not None]
-        lists = [key._sites for key in keys]
+        keys = [each() for each in self.uncounted]
+        lists = [key._sites for key in keys if key is not None]
+        if also is not None and also not in lists:
+            lists.append(also)
         cdef Sites sites
-        for sites in lists if also is None or also in lists else [*lists, also]:
+        for sites in lists:
             origins = sites.snapped(zeros).distinct(zeros, True)[0].coordinates()
             self.batch_indices.update(asarray(origins).numpy()[:, 0].tolist())
         self.uncounted = []

@@ -5,6 +5,7 @@ from libcpp.vector cimport vector
 from cpp cimport core as cpp
 from cpp cimport sparse
 
+# In the order of the enumeration.
 BATCH_COLUMNS = ("none", "rounded", "prepended")
 
 

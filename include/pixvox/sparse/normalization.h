@@ -13,9 +13,9 @@ struct SumMoments {
   int64_t channels;
   const void* in;
   const void* out_gradient;
-  const void*
-      statistics;  // [groups, 2, channels]: the centre, then a scale; null for a centre of 0
-  Partials sums;   // [groups, splits, 2, channels]
+  // [groups, 2, channels]: the centre, then a scale; null for a centre of 0.
+  const void* statistics;
+  Partials sums;  // [groups, splits, 2, channels]
 
   template <class Visit>
   void with_types(Visit&& visit) const {
