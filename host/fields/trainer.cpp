@@ -10,7 +10,7 @@ namespace {
 // Loaders and caching allocators rotate among a few addresses, and each needs a graph.
 constexpr size_t most_recorded_steps = 16;
 
-Weights use(const Params& params, Call& call) {
+Weights use_weights(const Params& params, Call& call) {
   const bool has_copy = params.working.view.dtype != DType::f32;
   return {params.master.use<float>(call), has_copy ? params.working.use_reals(call) : Reals{}};
 }
@@ -58,15 +58,13 @@ Trainer::Trainer(const Module& module, const Params& model, const TrainingLoss& 
 
 void Trainer::adopt_model(const Stream& stream) {
   if (!optimizer_->has_inference_weights()) return;
-  std::lock_guard lock(mutex_);
   Call call(stream);
   const float* weights = model_.master.use<float>(call);
-  launch(CopyWeights{weights, use(trained_, call), module_.n_params()}, stream);
+  launch(CopyWeights{weights, use_weights(trained_, call), module_.n_params()}, stream);
   optimizer_->adopt(weights, call, stream);
 }
 
 void Trainer::configure(const TrainingLoss& loss, const OptimizerOptions& optimizer) {
-  std::lock_guard lock(mutex_);
   recorded_.clear();
   loss_ = loss;
   optimizer_->configure(optimizer);
@@ -74,8 +72,9 @@ void Trainer::configure(const TrainingLoss& loss, const OptimizerOptions& optimi
 
 void Trainer::launch_optimizer(const Stream& stream) const {
   Call call(stream);
-  optimizer_->step({nullptr, gradient_.use<float>(call), use(trained_, call), use(model_, call)},
-                   call, stream);
+  optimizer_->step(
+      {nullptr, gradient_.use<float>(call), use_weights(trained_, call), use_weights(model_, call)},
+      call, stream);
 }
 
 Graph& Trainer::recorded_step(const Batch& batch, const Stream& stream) {
@@ -105,23 +104,17 @@ Graph& Trainer::recorded_step(const Batch& batch, const Stream& stream) {
 }
 
 void Trainer::forward(const Batch& batch, const Stream& stream) {
-  std::lock_guard lock(mutex_);
   launch_pass(batch, false, stream);
 }
 
 void Trainer::backward(const Batch& batch, const Stream& stream) {
-  std::lock_guard lock(mutex_);
   launch_pass(batch, true, stream);
 }
 
-void Trainer::optimizer_step(const Stream& stream) {
-  std::lock_guard lock(mutex_);
-  launch_optimizer(stream);
-}
+void Trainer::optimizer_step(const Stream& stream) { launch_optimizer(stream); }
 
 void Trainer::step(const Batch& batch, const Stream& stream) {
   if (batch.rows() == 0) return backward(batch, stream);
-  std::lock_guard lock(mutex_);
   if (stream.device.is_gpu() && !stream.is_capturing()) {
     Call call(stream);
     for (const Array* array : arrays_of(batch)) array->use_if_given(call);

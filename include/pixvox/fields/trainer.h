@@ -2,7 +2,6 @@
 
 #include <array>
 #include <list>
-#include <mutex>
 
 #include "pixvox/core/graph.h"
 #include "pixvox/fields/module.h"
@@ -52,7 +51,8 @@ struct TrainingLoss {
   uint64_t noise_seed, first_noise_draw;
 };
 
-// Trains parameters that the caller holds. Threads may share it: their calls take turns.
+// Trains parameters that the caller holds. Calls must take turns, and so must those of all trainers
+// of the same parameters: in Python, the Field's lock sees to both.
 class Trainer {
  public:
   // If the optimizer has inference weights, `model` receives those, and a private copy is trained.
@@ -112,7 +112,6 @@ class Trainer {
   Workspace workspace_;
   int64_t recorded_growths_ = 0;
   std::list<RecordedStep> recorded_;  // the most recently used first
-  std::mutex mutex_;
 };
 
 }  // namespace pixvox::fields
