@@ -127,12 +127,4 @@ void run(const WeightGradient& op, Cpu) {
   }
 }
 
-void run(const Activate& op, Cpu) {
-  cpu::launch_linear(op.sums.values.n_values(), [op](int64_t i) { op.element(i); });
-}
-
-void run(const ThroughActivation& op, Cpu) {
-  cpu::launch_linear(op.sums.values.n_values(), [op](int64_t i) { op.element(i); });
-}
-
 }  // namespace pixvox::fields

@@ -6,10 +6,6 @@ namespace pixvox::fields {
 
 void run(const Tick& op, Cpu) { op.element(0); }
 
-void run(const CopyWeights& op, Cpu) {
-  cpu::launch_linear(op.count, [&](int64_t i) { op.element(i); });
-}
-
 void run(const SumSquares& op, Cpu) {
   cpu::run_tasks(op.n_parts, [&](int64_t part) {
     double total = 0;

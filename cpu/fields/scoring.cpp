@@ -37,10 +37,6 @@ void run(const Score<FormulaObjective>& op, Cpu) { score(op); }
 
 void run(const Sum& op, Cpu) { *op.total = std::accumulate(op.values, op.values + op.count, 0.); }
 
-void run(const Perturb& op, Cpu) {
-  cpu::launch_aos(op.rows, op.columns, [&](int64_t row, int column) { op.element(row, column); });
-}
-
 void run(const Advance& op, Cpu) { *op.counter += op.count; }
 
 void run(const ScoreEikonal& op, Cpu) {

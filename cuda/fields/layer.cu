@@ -130,11 +130,6 @@ __global__ void __launch_bounds__(gpu::default_block_size, 2)
   }
 }
 
-template <class Operation>
-void launch_over_values(const Operation& op, Gpu gpu) {
-  gpu::launch_linear(op.sums.values.n_values(), gpu, [op] __device__(int64_t i) { op.element(i); });
-}
-
 }  // namespace
 
 int64_t scratch_bytes(const Linear& op, Gpu) {
@@ -151,9 +146,5 @@ void run(const Linear& op, Gpu gpu) {
     gpu::launch_kernel(multiply<T>, for_warps(op.in.n_slabs() * n_groups(op)), gpu, op);
   });
 }
-
-void run(const Activate& op, Gpu gpu) { launch_over_values(op, gpu); }
-
-void run(const ThroughActivation& op, Gpu gpu) { launch_over_values(op, gpu); }
 
 }  // namespace pixvox::fields

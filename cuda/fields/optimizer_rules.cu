@@ -6,11 +6,6 @@
 namespace pixvox::fields {
 namespace {
 
-template <class Operation>
-void launch_elements(const Operation& op, int64_t count, Gpu gpu) {
-  gpu::launch_linear(count, gpu, [op] __device__(int64_t i) { op.element(i); });
-}
-
 // Floor: one read of the values.
 __global__ void sum_squares(const SumSquares op) {
   __shared__ float scratch[gpu::warp_size];
@@ -23,9 +18,7 @@ __global__ void sum_squares(const SumSquares op) {
 
 }  // namespace
 
-void run(const Tick& op, Gpu gpu) { launch_elements(op, 1, gpu); }
-
-void run(const CopyWeights& op, Gpu gpu) { launch_elements(op, op.count, gpu); }
+void run(const Tick& op, Gpu gpu) { gpu::Loops{gpu}.linear(1, op); }
 
 void run(const SumSquares& op, Gpu gpu) {
   gpu::launch_kernel(sum_squares, {SumSquares::n_parts, 1024}, gpu, op);
@@ -33,7 +26,7 @@ void run(const SumSquares& op, Gpu gpu) {
 
 template <class Rule>
 void run(const Update<Rule>& op, Gpu gpu) {
-  launch_elements(op, op.count, gpu);
+  gpu::Loops{gpu}.linear(op.count, op);
 }
 PIXVOX_INSTANTIATE_UPDATES(Gpu);
 

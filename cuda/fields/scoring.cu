@@ -59,11 +59,6 @@ void run(const Score<FormulaObjective>& op, Gpu gpu) {
 
 void run(const Sum& op, Gpu gpu) { gpu::launch_kernel(sum_in_one_block, {1, 1024}, gpu, op); }
 
-void run(const Perturb& op, Gpu gpu) {
-  gpu::launch_aos(op.rows, op.columns, gpu,
-                  [op] __device__(int64_t row, int column) { op.element(row, column); });
-}
-
 void run(const Advance& op, Gpu gpu) {
   gpu::launch_linear(1, gpu, [op] __device__(int64_t) { *op.counter += op.count; });
 }

@@ -1,0 +1,9 @@
+#include "pixvox/fields/loops.h"
+
+#include "../core/parallel.h"
+
+namespace pixvox::fields {
+
+PIXVOX_FIELD_LOOPS(PIXVOX_RUN_LOOP)
+
+}  // namespace pixvox::fields
