@@ -1,0 +1,11 @@
+// The operations that are a plain loop over their `element`.
+#pragma once
+
+#include "pixvox/detect/augmentation.h"
+#include "pixvox/detect/matching.h"
+
+// clang-format off
+#define PIXVOX_DETECT_LOOPS(X) \
+  X(PairIous) X(CodeBoxes) X(DrawFlips) X(FlipImages) X(FlipBoxes) X(BuildColourMatrices) \
+  X(TransformColours)
+// clang-format on
