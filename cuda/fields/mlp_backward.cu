@@ -3,6 +3,7 @@
 #include "mlp_backward_built_in.cuh"
 #include "mlp_gradient.cuh"
 #include "partial_sums.cuh"
+#include "pixvox/core/carver.h"
 #include "pixvox/fields/layer.h"
 
 namespace pixvox::fields {
@@ -56,9 +57,12 @@ __global__ void __launch_bounds__(gather_warps* gpu::warp_size)
 class Schedule {
  public:
   Schedule(const MlpBackward& op, Gpu gpu)
-      : op_(op), plan_(op.kernel.plan), slots_(op.shape, plan_, true), gpu_(gpu) {
-    const int64_t slabs = op.inputs.n_slabs(),
-                  sum_bytes = op.shape.n_matrix_params() * sizeof(float);
+      : op_(op),
+        plan_(op.kernel.plan),
+        slots_(op.shape, plan_, true),
+        gpu_(gpu),
+        carver_(op.scratch) {
+    const int64_t slabs = op.inputs.n_slabs(), n_sums = op.shape.n_matrix_params() / 4;
     shape_ = launch_shape(plan_, divide_up(slabs, plan_.warps), gpu);
     const int64_t blocks = shape_.blocks.x, wave = blocks * plan_.warps;
     // Whole waves, so that no block of one launch reaches into the next one's slabs.
@@ -68,28 +72,27 @@ class Schedule {
         plan_.stash_on_chip ? slabs : lesser(round_up(slabs, plan_.warps), waves * wave);
     n_launches_ = divide_up(slabs, slabs_per_launch_);
 
-    buffers_.staged_weights = take(staged_weight_bytes(op));
-    buffers_.losses = static_cast<float*>(take(n_launches_ * blocks * sizeof(float)));
+    buffers_.staged_weights = carver_.take<char>(staged_weight_bytes(op));
+    buffers_.losses = carver_.take<float>(n_launches_ * blocks);
     if (plan_.stash_on_chip) {
-      buffers_.block_sums = static_cast<float4*>(take(blocks * sum_bytes));
-      buffers_.team_sums = static_cast<float4*>(
-          take(plan_.sums == Place::global ? wave / slots_.strips * sum_bytes : 0));
+      buffers_.block_sums = carver_.take<float4>(blocks * n_sums);
+      buffers_.team_sums =
+          carver_.take<float4>(plan_.sums == Place::global ? wave / slots_.strips * n_sums : 0);
       return;
     }
     if (plan_.sums_last())
-      buffers_.block_sums =
-          static_cast<float4*>(take(n_launches_ * blocks * last_count() * sizeof(float)));
+      buffers_.block_sums = carver_.take<float4>(n_launches_ * blocks * last_count() / 4);
     Features& stash = buffers_.stash = Features::slab_by_slab(
         DType::f16, slabs_per_launch_ * Features::slab_rows, slots_.count() * tile_size);
-    stash.values.data = take(stash.bytes());
-    stash.slab_scales = static_cast<float*>(take(slabs_per_launch_ * sizeof(float)));
+    stash.values.data = carver_.take<char>(stash.bytes());
+    stash.slab_scales = carver_.take<float>(slabs_per_launch_);
     const std::vector<WeightProduct> all = products(stash);
-    product_scratch_ =
-        take(plan_.spill == Spill::features ? scratch_bytes(WeightGradient{all}, gpu)
-                                            : scratch_bytes(TiledGradient{op, stash}, gpu));
+    product_scratch_ = carver_.take<char>(plan_.spill == Spill::features
+                                              ? scratch_bytes(WeightGradient{all}, gpu)
+                                              : scratch_bytes(TiledGradient{op, stash}, gpu));
   }
 
-  int64_t bytes() const { return bytes_; }
+  int64_t bytes() const { return carver_.bytes(); }
 
   void launch_all() const {
     stage_weights(op_, const_cast<void*>(buffers_.staged_weights), gpu_);
@@ -110,11 +113,6 @@ class Schedule {
 
  private:
   int last_count() const { return few_outputs * op_.shape.n_neurons; }
-
-  void* take(int64_t bytes) {
-    const int64_t offset = std::exchange(bytes_, bytes_ + round_up(bytes, 256));
-    return op_.scratch ? static_cast<char*>(op_.scratch) + offset : nullptr;
-  }
 
   std::vector<WeightProduct> products(const Features& stash) const {
     std::vector<WeightProduct> all;
@@ -155,8 +153,9 @@ class Schedule {
   const MlpPlan& plan_;
   const Slots slots_;
   const Gpu gpu_;
+  Carver carver_;
   gpu::LaunchShape shape_;
-  int64_t slabs_per_launch_, bytes_ = 0;
+  int64_t slabs_per_launch_;
   int n_launches_;
   BackwardLaunch buffers_{};
   void* product_scratch_ = nullptr;

@@ -22,10 +22,7 @@ void run(const ShampooMatrix& op, Gpu gpu) {
   const int side = greater(op.left.size, op.right.size);
   const unsigned blocks =
       lesser<unsigned>(gpu::blocks_for(side * side), gpu.properties.multiprocessors);
-  void* arguments[] = {const_cast<ShampooMatrix*>(&op)};
-  gpu::check(cudaLaunchCooperativeKernel(step_matrix, blocks, gpu::default_block_size, arguments, 0,
-                                         gpu.stream),
-             "launch a kernel");
+  gpu::launch_together(step_matrix, {blocks}, gpu, op);
 }
 
 }  // namespace pixvox::fields
