@@ -11,6 +11,8 @@ namespace pixvox::detect {
 namespace {
 
 constexpr int block_pixels = 96;
+// The weight gradient is cut into at least this many tasks, however few taps there are.
+constexpr int least_gradient_tasks = 32;
 
 // The input gradient is the same sum as the output, with the two sides of the window swapped.
 struct Plan {
@@ -32,7 +34,7 @@ struct Plan {
         pixels(runs_back ? op.window.in_pixels() : op.window.out_pixels()),
         blocks(divide_up(pixels, block_pixels)),
         matrices(int64_t{op.groups} * op.window.taps()),
-        shares(op.solved == Solved::weight ? divide_up(32, matrices) : 1),
+        shares(op.solved == Solved::weight ? divide_up(least_gradient_tasks, matrices) : 1),
         workers(cpu::workers_for(op.solved == Solved::weight ? shares * matrices : blocks)) {
     Carver carver(op.scratch);
     staged = carver.take<float>(shares * matrices * matrix_values());

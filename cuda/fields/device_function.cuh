@@ -22,11 +22,14 @@ __device__ void transpose_in_quad(T (&values)[4]) {
 // What a wide layer passes through.
 struct LocalStrips {
   static constexpr bool keeps_signs = false;
+  static constexpr int capacity = 16;  // the widest layer's
 
   HalfStrip* strips;
 
-  __device__ void store(int strip, const HalfStrip& values) const { strips[strip % 16] = values; }
-  __device__ HalfStrip load(int strip) const { return strips[strip % 16]; }
+  __device__ void store(int strip, const HalfStrip& values) const {
+    strips[strip % capacity] = values;
+  }
+  __device__ HalfStrip load(int strip) const { return strips[strip % capacity]; }
 };
 
 template <class Model>
@@ -39,7 +42,7 @@ __device__ __forceinline__ void evaluate_in_warp(const void* params, const float
     features[column] = convert<__half>(value);
   });
 
-  HalfStrip between_layers[16];
+  HalfStrip between_layers[LocalStrips::capacity];
   const auto layers = layers_of<Model>(shape, Slots(shape, Model::plan(), false),
                                        RowMajorWeights{weights}, LocalStrips{between_layers});
   const auto last = layers.forward([&](auto&& visit) {

@@ -20,6 +20,7 @@ constexpr int most_passes = 8;
 constexpr int passes_per_level = 2;
 
 constexpr int rows_per_thread = 8;
+constexpr int sums_per_thread = 4;
 
 // Raises `largest` to a bound on every finite share. A block takes one pair of stored columns.
 // `steepest` bounds the derivative of a blend weight. Floor: one read of the gradient.
@@ -61,18 +62,18 @@ __global__ void bound_shares(const Samples samples, int width, float steepest, f
 // Adds the fixed-point sums to the gradient, and clears them.
 __global__ void collect_sums(const GradientSink sink, int64_t count) {
   const float unit = 1 / sink.per_unit();
-  constexpr int in_flight = 4;
-  const int64_t first = int64_t{blockIdx.x} * blockDim.x * in_flight + threadIdx.x;
+  const int64_t first = int64_t{blockIdx.x} * blockDim.x * sums_per_thread + threadIdx.x;
   float* gradient = sink.gradient + sink.first_param;
-  long long sums[in_flight];
-  float before[in_flight];
+  long long sums[sums_per_thread];
+  float before[sums_per_thread];
 #pragma unroll
-  for (int i = 0; i < in_flight; ++i)
+  for (int i = 0; i < sums_per_thread; ++i)
     sums[i] = first + i * blockDim.x < count ? sink.fixed[first + i * blockDim.x] : 0;
 #pragma unroll
-  for (int i = 0; i < in_flight; ++i) before[i] = sums[i] ? gradient[first + i * blockDim.x] : 0;
+  for (int i = 0; i < sums_per_thread; ++i)
+    before[i] = sums[i] ? gradient[first + i * blockDim.x] : 0;
 #pragma unroll
-  for (int i = 0; i < in_flight; ++i) {
+  for (int i = 0; i < sums_per_thread; ++i) {
     if (!sums[i]) continue;
     gradient[first + i * blockDim.x] = before[i] + sums[i] * unit;
     sink.fixed[first + i * blockDim.x] = 0;
@@ -139,9 +140,10 @@ void run(const GridBackward& op, Gpu gpu) {
   const float finest = greater(std::abs(op.levels.front().scale), std::abs(op.levels.back().scale));
   const dim3 blocks(divide_up(rows, rows_per_thread * gpu::default_block_size),
                     divide_up(width + gradient.first_column % 2, 2));
+  const float steepest = 1.5f * finest;  // Smoothstep's greatest slope is 1.5
   gpu::launch_kernel(
       gradient.values.dtype == DType::f16 ? bound_shares<__half> : bound_shares<float>, {blocks},
-      gpu, op.samples, width, 1.5f * finest, largest);
+      gpu, op.samples, width, steepest, largest);
   // A sample's shares add up to at most twice its bound.
   GradientSink sink{
       op.table_gradient,
@@ -150,7 +152,8 @@ void run(const GridBackward& op, Gpu gpu) {
   for_each_group(op, [&](std::span<const GridLevel> levels, int64_t count) {
     sink.first_param = levels.front().offset * op.rules.n_features;
     scatter(op, {op, levels}, sink, gpu);
-    gpu::launch_kernel(collect_sums, {dim3(divide_up(count, 4 * gpu::default_block_size))}, gpu,
+    gpu::launch_kernel(collect_sums,
+                       {dim3(divide_up(count, sums_per_thread * gpu::default_block_size))}, gpu,
                        sink, count);
   });
 }

@@ -56,14 +56,14 @@ struct Gradient {
 class Tiles {
  public:
   // A barrier follows.
-  __device__ Tiles(const Gradient& op, const Job& job, int run, uint32_t barriers, uint32_t free)
-      : stash_(op.stash), job_(job), barriers_(barriers), base_(free) {
+  __device__ Tiles(const Gradient& op, const Job& job, int run, uint32_t barriers, uint32_t ring)
+      : stash_(op.stash), job_(job), barriers_(barriers), base_(ring) {
     const int all = divide_up(op.stash.rows, tile_rows);
     last_ = all - 1 - run;
     count_ = last_ / job.sums.n_parts + 1;
     first_bytes_ = job.operands[0].chunks() * chunk * TiledStrips::bytes_per_strip;
     stage_bytes_ = first_bytes_ + job.operands[1].chunks() * chunk * TiledStrips::bytes_per_strip;
-    stages_ = lesser<int>(most_stages, (barriers + hopper_shared_memory - free) / stage_bytes_);
+    stages_ = lesser<int>(most_stages, (barriers + hopper_shared_memory - ring) / stage_bytes_);
     if (threadIdx.x == 0) {
       for (int stage = 0; stage < stages_; ++stage)
         filled(stage).set_up(2), emptied(stage).set_up(threads);

@@ -1,6 +1,7 @@
 // The optimizers that move weights themselves.
 #include "pixvox/fields/optimizer.h"
 
+#include <cstddef>
 #include <utility>
 
 #include "pixvox/core/matrix.h"
@@ -152,13 +153,11 @@ class Shampoo final : public Optimizer {
   Array adapted_, work_;
 };
 
-void fill_clock(const Array& clock, int member, float value, const Stream& stream) {
-  static_assert(offsetof(OptimizerClock, learning_rate) == 0 &&
-                offsetof(OptimizerClock, decay_factor) == 4);
+// Sets the float that lies `offset` bytes into an OptimizerClock.
+void fill_clock(const Array& clock, size_t offset, float value, const Stream& stream) {
   Call call(stream);
-  launch(
-      FillColumns{Matrix::row_major(clock.use(call), DType::f32, 1, 2), member, member + 1, value},
-      stream);
+  void* member = clock.use<char>(call) + offset;
+  launch(FillColumns{Matrix::row_major(member, DType::f32, 1, 1), 0, 1, value}, stream);
 }
 
 }  // namespace
@@ -175,7 +174,7 @@ Optimizer::Optimizer(const OptimizerOptions& options, const ParamLayout& layout,
       layout_(layout),
       clock_(Array::zeros({sizeof(OptimizerClock)}, DType::u8, stream)) {
   set_learning_rate(clock_, options.learning_rate, stream);
-  fill_clock(clock_, 1, 1, stream);
+  fill_clock(clock_, offsetof(OptimizerClock, decay_factor), 1, stream);
 }
 
 void Optimizer::configure(const OptimizerOptions& options) {
@@ -212,7 +211,7 @@ std::unique_ptr<Optimizer> Optimizer::make(const OptimizerOptions& options,
 }
 
 void set_learning_rate(const Array& clock, float learning_rate, const Stream& stream) {
-  fill_clock(clock, 0, learning_rate, stream);
+  fill_clock(clock, offsetof(OptimizerClock, learning_rate), learning_rate, stream);
 }
 
 void adam_step(const AdamOptions& options, int64_t n_matrix_params, float rate,

@@ -8,7 +8,7 @@ from cpp cimport detect
 cdef tuple SOLVED = ("output", "input", "weight")
 
 cdef enum:
-    MAX_TAPS = 32767
+    MAX_KERNEL_SIDE = 32767
 
 
 @cython.final
@@ -47,11 +47,11 @@ cdef cpp.Array describe_convolution(
             f"groups is {groups}; expected it to divide the {shape[3]} input channels "
             f"and the {outputs} output channels"
         )
-    if inputs * groups != shape[3] or not (outputs and 0 < height <= MAX_TAPS >= width > 0):
+    if inputs * groups != shape[3] or 0 in kernel.shape or max(height, width) > MAX_KERNEL_SIDE:
         raise ArgumentError(
             f"weight has shape {kernel.shape} and x has shape {shape}, both with channels last; "
             f"expected (outputs, height, width, {shape[3] // groups}), none of them 0 "
-            f"and no side above {MAX_TAPS}"
+            f"and no side above {MAX_KERNEL_SIDE}"
         )
     op.window = window_of(shape, (height, width), settings)
     op.dtype, op.inputs, op.outputs, op.groups = frame.first.view.dtype, shape[3], outputs, groups

@@ -98,14 +98,13 @@ cdef class Trainer:
                 input_gradient, "input_gradient", x.shape, self.device, given
             ).native
         self.batch_stream = stream
-        cdef bint has_max_level = max_level is not None
         with nogil:
             batch.inputs = cpp.as_rows(x.native, stream)
             batch.targets = cpp.as_rows(y.native, stream)
             batch.input_gradient = cpp.as_rows(batch.input_gradient, stream)
             if densities is not None:
                 batch.densities = cpp.as_rows(densities.native, stream)
-            if has_max_level:
+            if max_level is not None:
                 batch.max_level = cpp.contiguous_on(batch.max_level, stream)
             if which == FORWARD:
                 self.native.get().forward(batch, stream)

@@ -65,7 +65,8 @@ struct Perturb {
     Pcg32 local = generator;
     local.skip(*draws_so_far + 4 * (index % groups) + index / groups);
     const float u = greater(local.next_float(), 0x1p-24f);
-    outputs[row * columns + column] += 0.551328895f * deviation * logf(u / (1 - u));
+    constexpr float to_unit_variance = 0.551328895f;  // sqrt(3) / pi
+    outputs[row * columns + column] += to_unit_variance * deviation * logf(u / (1 - u));
   }
 };
 PIXVOX_OPERATION(Perturb);
