@@ -1,5 +1,4 @@
-// The commonest windows, 2 x 2 and 3 x 3 at stride 2, have kernels in which every tap is a
-// constant.
+// The commonest windows, 2 x 2 and 3 x 3 at stride 2, have kernels with constant taps.
 #include "pixvox/detect/pooling.h"
 
 #include "../core/launch.cuh"

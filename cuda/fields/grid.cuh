@@ -39,7 +39,7 @@ struct Position {
   __device__ GridCell<D> cell(const GridLevel& level) const { return {coordinates, level.scale}; }
 };
 
-// One of `count` runs of whole slabs that cover the rows.
+// One of the runs of whole slabs that cover the rows.
 struct RowSlice {
   int64_t begin;
   int rows;

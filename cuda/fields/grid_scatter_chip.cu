@@ -1,4 +1,6 @@
 // Sums the gradient of small levels in shared memory.
+#include <utility>
+
 #include "../core/reduce.cuh"
 #include "grid_scatter.cuh"
 

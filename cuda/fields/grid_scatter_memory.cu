@@ -1,5 +1,7 @@
 // Sums the gradient of large levels by atomics in L2. Stepping each level with Adam in the same
 // kernel, while the next were summed, gained nothing: the two share L2's bandwidth.
+#include <utility>
+
 #include "../core/reduce.cuh"
 #include "grid_scatter.cuh"
 

@@ -19,8 +19,7 @@ PIXVOX_SHARED int n_groups(const Linear& op) {
 }
 PIXVOX_SHARED int n_tiles(const Linear& op) { return n_groups(op) * group * input_strips(op); }
 
-// A warp takes a tile of the weights, padded with zeros, to the place where `multiply` will want
-// it.
+// A warp takes a tile of the weights, padded with zeros, to where `multiply` reads it.
 template <class T>
 __global__ void stage_tiles(const Linear op) {
   const int index = gpu::first_index() / gpu::warp_size, depth = input_strips(op);

@@ -210,8 +210,7 @@ __global__ void add_runs(const __grid_constant__ Squares squares) {
   product.gradient[int64_t{row} * product.columns + column] += total;
 }
 
-// visit(value of the type, squares, the most runs that any batch gets) for one launch after
-// another.
+// visit(value of the type, squares, the most runs that any batch gets) for each launch.
 template <class Visit>
 void for_each_launch(const WeightGradient& op, Gpu gpu, Visit&& visit) {
   for (size_t first = 0; first < op.products.size(); first += Squares::capacity) {

@@ -207,7 +207,7 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
     };
     // A gradient may take the place of activations that the team has been multiplying.
     const auto keep_delta = [&](int matrix, const auto& delta) {
-      on_chip&& Model::relu ? team.meet() : __syncwarp();
+      (on_chip && Model::relu) ? team.meet() : __syncwarp();
       if (slots.keeps_delta(matrix)) layers.keep(slots.delta(matrix), delta);
     };
     if constexpr (Model::kept_tiles) {

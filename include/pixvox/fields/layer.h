@@ -46,7 +46,7 @@ struct DualFeatures {
   Features slopes;
 };
 
-// In both, all features have one shape, so an index is all that locates a value.
+// In the next two operations all features have one shape, so an index alone locates a value.
 
 struct Activate {
   Activation activation;

@@ -18,8 +18,7 @@ inline constexpr int weight_chunk_bytes = 64 * 256 * 2;
 // A wider layer's output does not fit in registers beside its input.
 PIXVOX_SHARED constexpr bool is_wide(int hidden_strips) { return hidden_strips > 8; }
 
-// A grid of 32 features and two hidden layers of 64 is common enough for a built-in kernel of its
-// own.
+// A grid of 32 features and two hidden layers of 64 is common enough for its own built-in kernel.
 PIXVOX_SHARED constexpr MlpShape common_shape() { return {{64, 2, Activation::relu}, 32, 16}; }
 
 PIXVOX_SHARED constexpr bool is_common(const MlpShape& shape) {
@@ -137,7 +136,6 @@ struct Pieces {
   PIXVOX_SHARED static constexpr int tiles_before(const MlpShape& shape, int matrix,
                                                   bool warpgroups) {
     int tiles = 0;
-
     for (int m = 0; m < matrix; ++m) {
       const Pieces pieces(shape, m, warpgroups);
       tiles += pieces.per_warp * pieces.rows * pieces.columns;

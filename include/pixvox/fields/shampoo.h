@@ -23,7 +23,7 @@ struct ShampooSide {
   float* root;
 };
 
-// `each(count, body)` runs body(i) for every i, and returns when all are done.
+// Shampoo's second stage, for one matrix.
 struct ShampooMatrix {
   const OptimizerClock* clock;
   ShampooOptions options;
@@ -41,6 +41,7 @@ struct ShampooMatrix {
            2 * greater(rows, columns);
   }
 
+  // `each(count, body)` runs body(i) for every i, and returns when all are done.
   template <class Each>
   PIXVOX_SHARED void step(Each&& each) const {
     if (!clock->is_stepping) return;
