@@ -70,7 +70,7 @@ void Trainer::configure(const TrainingLoss& loss, const OptimizerOptions& optimi
   optimizer_->configure(optimizer);
 }
 
-void Trainer::launch_optimizer(const Stream& stream) const {
+void Trainer::optimizer_step(const Stream& stream) {
   Call call(stream);
   optimizer_->step(
       {nullptr, gradient_.use<float>(call), use_weights(trained_, call), use_weights(model_, call)},
@@ -92,7 +92,7 @@ Graph& Trainer::recorded_step(const Batch& batch, const Stream& stream) {
     step->key = {};
     step->graph.capture([&](const Stream& capturing) {
       launch_pass(addresses_only(batch, loss_value_), true, capturing);
-      launch_optimizer(capturing);
+      optimizer_step(capturing);
     });
     step->key = key;
   }
@@ -111,8 +111,6 @@ void Trainer::backward(const Batch& batch, const Stream& stream) {
   launch_pass(batch, true, stream);
 }
 
-void Trainer::optimizer_step(const Stream& stream) { launch_optimizer(stream); }
-
 void Trainer::step(const Batch& batch, const Stream& stream) {
   if (batch.rows() == 0) return backward(batch, stream);
   if (stream.device.is_gpu() && !stream.is_capturing()) {
@@ -121,7 +119,7 @@ void Trainer::step(const Batch& batch, const Stream& stream) {
     recorded_step(batch, stream).replay(stream);
   } else {
     launch_pass(batch, true, stream);
-    launch_optimizer(stream);
+    optimizer_step(stream);
   }
 }
 

@@ -100,7 +100,6 @@ class Trainer {
                         Scratch scratch) const;
   void score_outputs(const Batch& batch, const Array& outputs, float* slab_losses,
                      Scratch scratch) const;
-  void launch_optimizer(const Stream& stream) const;
   Graph& recorded_step(const Batch& batch, const Stream& stream);
 
   const Module module_;
