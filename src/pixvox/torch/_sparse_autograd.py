@@ -8,7 +8,7 @@ from torch.autograd import Function
 
 from pixvox.errors import ArgumentError
 from pixvox.sparse._convolution import Geometry, Onto, TensorT, convolve
-from pixvox.sparse._derivatives import Operation, detached, set_autograd
+from pixvox.sparse._derivatives import Operation, set_autograd
 from pixvox.sparse._tensor import require_tensor
 from pixvox.torch._precision import allows_tf32, autocast_dtype
 
@@ -16,7 +16,7 @@ from pixvox.torch._precision import allows_tf32, autocast_dtype
 class SparseOperation(Function):
     @staticmethod
     def forward(ctx: Any, operation: Operation, *inputs: Tensor | None) -> Any:
-        output = operation.forward(*map(detached, inputs))
+        output = operation.forward(*inputs)
         ctx.operation = operation
         ctx.save_for_backward(
             output if operation.reads_output else None, *(inputs if operation.reads_inputs else ())
@@ -27,9 +27,9 @@ class SparseOperation(Function):
     def backward(ctx: Any, gradient: Tensor) -> Any:
         if torch.is_grad_enabled():
             raise ArgumentError("create_graph is set, but pixvox.sparse has no second derivatives")
-        output, *inputs = map(detached, ctx.saved_tensors)
+        output, *inputs = ctx.saved_tensors
         wanted = ctx.needs_input_grad[1:]
-        parts = ctx.operation.backward(gradient.detach(), inputs, output, wanted)
+        parts = ctx.operation.backward(gradient, inputs, output, wanted)
         return None, *[
             part if is_wanted else None for part, is_wanted in zip(parts, wanted, strict=True)
         ]
@@ -38,7 +38,7 @@ class SparseOperation(Function):
 def _apply(operation: Operation, *inputs: Tensor | None) -> Any:
     if torch.is_grad_enabled():
         return SparseOperation.apply(operation, *inputs)  # type: ignore[no-untyped-call]
-    return operation.forward(*map(detached, inputs))
+    return operation.forward(*inputs)
 
 
 set_autograd(_apply)
