@@ -50,9 +50,8 @@ class Tape:
             if id(step.output) not in found:
                 continue
             wanted = [id(array) in self.followed for array in step.inputs]
-            parts = step.operation.backward(
-                found.pop(id(step.output)), step.inputs, step.output, wanted
-            )
+            inputs = [detached(array) for array in step.inputs]
+            parts = step.operation.backward(found.pop(id(step.output)), inputs, step.output, wanted)
             for array, part, is_wanted in zip(step.inputs, parts, wanted, strict=True):
                 if is_wanted:
                     earlier = found.get(id(array))
@@ -77,6 +76,11 @@ def apply(operation: Operation, *inputs: Any) -> Any:
     for array in inputs:
         if getattr(array, "requires_grad", False):
             return _with_autograd(operation, *inputs)
+    return run_on_tapes(operation, *inputs)
+
+
+def run_on_tapes(operation: Operation, *inputs: Any) -> Any:
+    """The forward pass, recorded by every `vjp` in progress."""
     output = operation.forward(*inputs)
     for tape in tapes.get():
         tape.record(operation, inputs, output)

@@ -8,7 +8,7 @@ from torch.autograd import Function
 
 from pixvox.errors import ArgumentError
 from pixvox.sparse._convolution import Geometry, Onto, TensorT, convolve
-from pixvox.sparse._derivatives import Operation, set_autograd
+from pixvox.sparse._derivatives import Operation, run_on_tapes, set_autograd
 from pixvox.sparse._tensor import require_tensor
 from pixvox.torch._precision import allows_tf32, autocast_dtype
 
@@ -38,7 +38,7 @@ class SparseOperation(Function):
 def _apply(operation: Operation, *inputs: Tensor | None) -> Any:
     if torch.is_grad_enabled():
         return SparseOperation.apply(operation, *inputs)  # type: ignore[no-untyped-call]
-    return operation.forward(*inputs)
+    return run_on_tapes(operation, *inputs)
 
 
 set_autograd(_apply)
