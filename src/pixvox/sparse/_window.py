@@ -34,6 +34,11 @@ class Window(NamedTuple):
     def is_pointwise(self) -> bool:
         return self.volume == 1 and max(self.stride) == 1
 
+    @property
+    def is_identity(self) -> bool:
+        """Each site reads itself alone, so a convolution is a plain product."""
+        return self.is_pointwise and (isinstance(self.region, str) or not any(self.region[0]))
+
     def steps(self) -> NDArray[np.int64]:
         """Return the offsets before dilation, ``(volume, dimension)``."""
         if self.size is None or not isinstance(self.region, str):

@@ -77,8 +77,7 @@ class SparseConv(_Convolution):
         super().__init__(
             Geometry(window, False, expand), (in_channels, out_channels), bias, activation
         )
-        is_centred = window.is_pointwise and not window.steps().any()
-        self._is_product = is_centred and not expand and activation is None
+        self._is_product = window.is_identity and not expand and activation is None
 
     def forward(self, x: Sparse, onto: Onto = None) -> Sparse:
         if onto is not None or not self._is_product:

@@ -24,7 +24,7 @@ def convolve(
 ) -> SparseTensor:
     onto, window = target_of(input, coordinates), generator._window
     if kernel.dim() == 2:
-        if onto is None and (isinstance(window.region, str) or not window.steps().any()):
+        if onto is None and window.is_identity:
             return input._like(multiply_rows(input.features, kernel, bias), input.key)
         kernel = kernel[None]
     return convolve_module(
