@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from pixvox._device import resolve_device
 from pixvox._typing import FilePath
 from pixvox.fields import _checkpoint as checkpoints
 from pixvox.fields import _rules as rules
@@ -29,7 +30,7 @@ from pixvox.fields._native import dimension_count
 Mode: TypeAlias = Literal["nerf", "sdf", "image", "volume"]
 
 _DIMS = {"nerf": (3, 16), "sdf": (3, 1), "image": (2, 3), "volume": (3, 4)}
-_HOW_TO_SWITCH = "Pass index_rule='Legacy' for files from before July 2025, and else 'Current'."
+_HOW_TO_SWITCH = "Pass index_rule='Legacy' for a build from before 24 June 2025, else 'Current'."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +83,7 @@ def _nerf_fields(
     position: Encoding,
     params: NDArray[np.float32],
     n_extra_dims: int,
-    device: str | None,
+    device: str,
 ) -> tuple[Field, Field]:
     written = [rules.json_object(key, root.get(key, {})) for key in ("network", "rgb_network")]
     density, colour = (as_component("network", network, warns=False) for network in written)
@@ -145,6 +146,8 @@ def load_instant_ngp(
     """
     rule = check_index_rule("index_rule", index_rule)
     finest = rules.optional(rules.positive)("finest_resolution", finest_resolution)
+    # Checked here, or the file would be blamed for it.
+    device = resolve_device(device)
     with snapshots.reading(path) as root:
         snapshot = rules.json_object("snapshot", snapshots.member(root, "snapshot"))
         rules.one_of(1)("version", snapshot.get("version", 0))
