@@ -4,6 +4,7 @@ import dataclasses
 import json
 from typing import Any, get_args
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd import Function
@@ -31,7 +32,8 @@ class _WithAnchors(nn.Module):
             raise ArgumentError(f"anchors has shape {tuple(bits.shape)}; expected (anchors, 4)")
         self.register_buffer("_anchor_bits", bits, persistent=False)
         coding_numbers(coding)
-        self._options = json.dumps({**options, "coding": dataclasses.asdict(coding)}, default=float)
+        options["coding"] = dataclasses.asdict(coding)
+        self._options = json.dumps(options, default=lambda value: np.array(value, float).tolist())
 
     @property
     def anchors(self) -> Tensor:
