@@ -86,12 +86,13 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--test-images", type=int, help="score only so many")
     options = parser.parse_args()
-    if min(options.steps, options.batch, options.test_images or 1) < 1:
+    counts = options.steps, options.batch, options.test_images
+    if any(count is not None and count < 1 for count in counts):
         parser.error("--steps, --batch and --test-images must be positive")
     if not Path(options.output).absolute().parent.is_dir():
         parser.error(f"the folder of {options.output} does not exist")
     try:
-        test = bccd.Split(options.folder, "test", options.test_images or None).to(options.device)
+        test = bccd.Split(options.folder, "test", options.test_images).to(options.device)
     except OSError as error:
         parser.error(str(error))
 
