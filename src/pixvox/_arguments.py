@@ -71,8 +71,10 @@ def counts(value: Any, name: str) -> tuple[int, ...]:
     return given
 
 
+def wrong_type(name: str, value: object, expected: str) -> ArgumentTypeError:
+    return ArgumentTypeError(f"{name} is of type {type(value).__name__}; expected {expected}")
+
+
 def require_instance(value: object, name: str, kind: type) -> None:
     if not isinstance(value, kind):
-        raise ArgumentTypeError(
-            f"{name} is of type {type(value).__name__}; expected {kind.__name__}"
-        )
+        raise wrong_type(name, value, kind.__name__)

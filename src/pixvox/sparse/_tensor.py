@@ -2,9 +2,10 @@
 
 from typing import Any, Generic, Literal, Self, TypeAlias, cast
 
+from pixvox._arguments import wrong_type
 from pixvox._core import CoordinateKey, CoordinateManager, RowMap, Sites, choice_of, copy_beside
 from pixvox._typing import AnyArray, ArrayT
-from pixvox.errors import ArgumentError, ArgumentTypeError
+from pixvox.errors import ArgumentError
 from pixvox.sparse._derivatives import apply, detached, inspected
 from pixvox.sparse._maps import same_site_links
 from pixvox.sparse._operations import Combine, Gather, Reduce
@@ -40,9 +41,7 @@ def manager_for(sites: Sites, manager: CoordinateManager | None) -> CoordinateMa
             raise ArgumentError("coordinates has 1 column; expected a batch index and 1 to 7 axes")
         return CoordinateManager(sites.columns - 1)
     if not isinstance(manager, CoordinateManager):
-        raise ArgumentTypeError(
-            f"manager is of type {type(manager).__name__}; expected a CoordinateManager"
-        )
+        raise wrong_type("manager", manager, "a CoordinateManager")
     return manager
 
 
@@ -176,7 +175,7 @@ class SparseTensor(Generic[ArrayT]):
 
 def require_tensor(x: object, name: str = "x") -> None:
     if not isinstance(x, SparseTensor):
-        raise ArgumentTypeError(f"{name} is of type {type(x).__name__}; expected a SparseTensor")
+        raise wrong_type(name, x, "a SparseTensor")
 
 
 def require_same_manager(*tensors: SparseTensor[Any]) -> None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pixvox import sparse
+from pixvox._arguments import wrong_type
 from pixvox._core import RowMap, per_axis
 from pixvox.compat.minkowski._enums import (
     GPUMemoryAllocatorType,
@@ -15,7 +16,7 @@ from pixvox.compat.minkowski._enums import (
     SparseTensorOperationMode,
 )
 from pixvox.compat.minkowski._kernel import KernelGenerator
-from pixvox.errors import ArgumentError, ArgumentTypeError
+from pixvox.errors import ArgumentError
 from pixvox.sparse._maps import (
     batch_links,
     cell_links,
@@ -241,10 +242,7 @@ def set_gpu_allocator(backend: GPUMemoryAllocatorType) -> None:
 def manager_for(given: CoordinateManager | None, dimension: int) -> CoordinateManager:
     if given is not None:
         if not isinstance(given, CoordinateManager):
-            raise ArgumentTypeError(
-                f"coordinate_manager is of type {type(given).__name__}; "
-                "expected a CoordinateManager"
-            )
+            raise wrong_type("coordinate_manager", given, "a CoordinateManager")
         return given
     if _operation_mode == SparseTensorOperationMode.SEPARATE_COORDINATE_MANAGER:
         return CoordinateManager(dimension)

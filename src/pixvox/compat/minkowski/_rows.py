@@ -7,9 +7,10 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor
 
+from pixvox._arguments import wrong_type
 from pixvox.compat.minkowski._enums import SparseTensorQuantizationMode
 from pixvox.compat.minkowski._manager import CoordinateManager, CoordinateMapKey
-from pixvox.errors import ArgumentError, ArgumentTypeError
+from pixvox.errors import ArgumentError
 
 _MERGES = ("first", "mean", "sum", "never", "max")
 
@@ -27,9 +28,7 @@ def merge_of(mode: SparseTensorQuantizationMode) -> Any:
 
 def tensor_argument(value: Any, name: str, device: Any) -> Tensor:
     if not isinstance(value, Tensor):
-        raise ArgumentTypeError(
-            f"{name} is of type {type(value).__name__}; expected a torch.Tensor"
-        )
+        raise wrong_type(name, value, "a torch.Tensor")
     return value if device is None else value.to(device)
 
 
@@ -151,10 +150,7 @@ class Rows:
 
     def _require_same_rows(self, other: "Rows") -> None:
         if not isinstance(other, Rows):
-            raise ArgumentTypeError(
-                f"an operand is of type {type(other).__name__}; "
-                "expected a SparseTensor or a TensorField"
-            )
+            raise wrong_type("an operand", other, "a SparseTensor or a TensorField")
         if not self._shares_rows_with(other):
             raise ArgumentError(
                 f"an operand has {other.coordinate_key}; expected {self.coordinate_key}"
@@ -209,7 +205,5 @@ RowsT = TypeVar("RowsT", bound=Rows)
 
 def map_rows(input: RowsT, function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> RowsT:
     if not isinstance(input, Rows):
-        raise ArgumentTypeError(
-            f"input is of type {type(input).__name__}; expected a SparseTensor or a TensorField"
-        )
+        raise wrong_type("input", input, "a SparseTensor or a TensorField")
     return input._with(function(input.features, *args, **kwargs))

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from pixvox import sparse
+from pixvox._arguments import wrong_type
 from pixvox._core import Sites, per_axis
 from pixvox.compat.minkowski._enums import SparseTensorQuantizationMode
 from pixvox.compat.minkowski._manager import CoordinateManager, CoordinateMapKey, manager_for
 from pixvox.compat.minkowski._rows import Rows, merge_of, tensor_argument
-from pixvox.errors import ArgumentError, ArgumentTypeError
+from pixvox.errors import ArgumentError
 from pixvox.sparse import CoordinateKey
 from pixvox.sparse._field import Points
 from pixvox.sparse._maps import batch_links
@@ -301,15 +302,13 @@ class TensorField(Rows, sparse.TensorField[Tensor]):
 
 def _require_field(field: object) -> TensorField:
     if not isinstance(field, TensorField):
-        raise ArgumentTypeError(f"X is of type {type(field).__name__}; expected a TensorField")
+        raise wrong_type("X", field, "a TensorField")
     return field
 
 
 def require_sparse(tensor: object) -> None:
     if not isinstance(tensor, SparseTensor):
-        raise ArgumentTypeError(
-            f"input is of type {type(tensor).__name__}; expected a SparseTensor"
-        )
+        raise wrong_type("input", tensor, "a SparseTensor")
 
 
 def target_of(input: SparseTensor, coordinates: Any) -> Any:

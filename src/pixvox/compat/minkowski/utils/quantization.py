@@ -7,7 +7,8 @@ import torch
 from numpy.typing import NDArray
 
 from pixvox import sparse
-from pixvox.errors import ArgumentError, ArgumentTypeError
+from pixvox._arguments import wrong_type
+from pixvox.errors import ArgumentError
 
 
 def _rows(values: Any, index: torch.Tensor, count: int) -> Any:
@@ -25,9 +26,7 @@ def _as_tensor(array: Any, name: str, device: Any) -> torch.Tensor:
         # A copy, because PyTorch takes neither read-only arrays nor reversed or byte-swapped ones.
         array = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
     if not isinstance(array, torch.Tensor):
-        raise ArgumentTypeError(
-            f"{name} is of type {type(array).__name__}; expected an array or a tensor"
-        )
+        raise wrong_type(name, array, "an array or a tensor")
     return array if device is None else array.to(device)
 
 
