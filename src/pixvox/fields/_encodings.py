@@ -36,6 +36,12 @@ class Grid(Component):
     index_rule: Annotated[IndexRule, check_index_rule] = "Current"
     exact_resolutions: Flag = False
 
+    def _scale_reaching(self, finest: float) -> float:
+        """Return the per_level_scale that gives the last level this resolution."""
+        # Every step rounds to float32, because the last bit can change the size of a table.
+        span = np.float32(math.log(np.float32(finest) / np.float32(self.base_resolution)))
+        return float(np.float32(math.exp(span / np.float32(max(self.n_levels - 1, 1)))))
+
 
 @dataclass(frozen=True, kw_only=True)
 class HashGrid(Grid):
@@ -76,9 +82,7 @@ class DenseGrid(Grid):
     def _resolved_scale(self) -> float:
         if self.per_level_scale is not None:
             return self.per_level_scale
-        # Every step rounds to float32, because the last bit can change the size of a table.
-        span = np.float32(math.log(np.float32(256 / self.base_resolution)))
-        return float(np.float32(math.exp(span / np.float32(max(self.n_levels - 1, 1)))))
+        return self._scale_reaching(256)
 
 
 @dataclass(frozen=True, kw_only=True)

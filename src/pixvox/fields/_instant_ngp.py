@@ -1,7 +1,6 @@
 """instant-ngp's .ingp and .msgpack files."""
 
 import itertools
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -24,8 +23,7 @@ from pixvox.fields._encodings import (
     check_index_rule,
 )
 from pixvox.fields._field import Field
-from pixvox.fields._module import names_cutlass
-from pixvox.fields._native import dimension_count
+from pixvox.fields._module import names_cutlass, padded_output_dims
 
 Mode: TypeAlias = Literal["nerf", "sdf", "image", "volume"]
 
@@ -53,7 +51,7 @@ class InstantNgp:
 
 
 def _position_encoding(written: object, n_dims: int, finest: float | None) -> Encoding:
-    """Derive the keys that instant-ngp does not save, with every step in float32."""
+    """Derive the keys that instant-ngp does not save."""
     options = rules.json_object("encoding", written)
     if "grid" in rules.folded(options.get("otype", "")):
         if options.get("base_resolution", 0) == 0:
@@ -70,10 +68,7 @@ def _position_encoding(written: object, n_dims: int, finest: float | None) -> En
                         "it lacks per_level_scale; give finest_resolution, which is half "
                         "an image's longer side or a volume's index scale"
                     )
-                span = np.float32(math.log(np.float32(finest) / np.float32(grid.base_resolution)))
-                options["per_level_scale"] = float(
-                    np.float32(math.exp(span / np.float32(grid.n_levels - 1)))
-                )
+                options["per_level_scale"] = grid._scale_reaching(finest)
     encoding: Encoding = as_component("encoding", options, warns=False)
     return encoding
 
@@ -87,7 +82,7 @@ def _nerf_fields(
 ) -> tuple[Field, Field]:
     written = [rules.json_object(key, root.get(key, {})) for key in ("network", "rgb_network")]
     density, colour = (as_component("network", network, warns=False) for network in written)
-    n_hidden = -(-dimension_count("n_output_dims", written[0].get("n_output_dims", 16)) // 16) * 16
+    n_hidden = padded_output_dims(written[0].get("n_output_dims", 16))
     direction = as_component("encoding", root.get("dir_encoding", {}), warns=False)
     joined = Composite(nested=[Part(Identity(), n_hidden), Part(direction)])
     n_joined = n_hidden + 3 + n_extra_dims

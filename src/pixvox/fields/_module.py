@@ -82,8 +82,7 @@ def create_network_with_input_encoding(
 ) -> _core.Module:
     """Return an encoding joined to a network, whose outputs are padded to a multiple of 16."""
     front, mlp = as_component("encoding", encoding), as_component("network", network)
-    padded = -(-dimension_count("n_output_dims", n_output_dims) // 16) * 16
-    model = build_model(n_input_dims, front, mlp, padded)
+    model = build_model(n_input_dims, front, mlp, padded_output_dims(n_output_dims))
     described = mlp.to_json()
     if isinstance(network, Mapping) and names_cutlass(network):
         described["otype"] = "CutlassMLP"
@@ -93,6 +92,10 @@ def create_network_with_input_encoding(
         "network": described,
     }
     return _core.Module(model, hyperparams, check_precision(precision))
+
+
+def padded_output_dims(n_output_dims: object) -> int:
+    return -(-dimension_count("n_output_dims", n_output_dims) // 16) * 16
 
 
 def names_cutlass(network: Mapping[str, Any]) -> bool:

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, cast
 
 from pixvox.fields import _rules as rules
 from pixvox.fields._component import Component, Flag, NotNegative, list_of, require_kind
@@ -201,7 +201,5 @@ Optimizer: TypeAlias = (
 )
 
 
-def children(optimizer: Optimizer) -> list[Optimizer]:
-    if isinstance(optimizer, CompositeOptimizer):
-        return [share.optimizer for share in optimizer.nested]
-    return [optimizer.nested] if isinstance(optimizer, Wrapper) else []
+def children(optimizer: Optimizer) -> Sequence[Optimizer]:
+    return cast(Sequence[Optimizer], optimizer._children())
