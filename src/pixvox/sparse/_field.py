@@ -37,9 +37,10 @@ class Points:
     """What the fields on the same points share."""
 
     def __init__(self, points: AnyArray, name: str = "points") -> None:
-        self.sites = Sites.from_points(detached(points), name, None, "rounded")
+        points = detached(points)
+        self.sites = Sites.from_points(points, name, None, "rounded")
         self.sites.check()
-        self.values: AnyArray = copy_beside(detached(points), detached(points))
+        self.values: AnyArray = copy_beside(points, points)
         self._cells = weakref.WeakKeyDictionary[CoordinateKey, RowMap]()
         self._corners = weakref.WeakKeyDictionary[CoordinateKey, RowMap]()
 
@@ -84,11 +85,8 @@ class TensorField(Generic[ArrayT]):
 
     def _place(self, features: ArrayT, points: Points, manager: CoordinateManager | None) -> None:
         require_rows(features, points.sites)
-        self.features, self._points, self.manager = (
-            features,
-            points,
-            manager_for(points.sites, manager),
-        )
+        self.features, self._points = features, points
+        self.manager = manager_for(points.sites, manager)
         self.manager._admit(points.sites, "points")
 
     def _like(self, features: Any) -> Self:

@@ -12,7 +12,7 @@ Arrays = Sequence[Any]
 Flags = Sequence[bool]
 
 # These need no pass of their own after a convolution.
-RECTIFIERS = ("none", "relu", "leaky_relu")
+RECTIFIERS = ("relu", "leaky_relu")
 
 
 class Gather(Operation):

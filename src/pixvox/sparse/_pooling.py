@@ -1,6 +1,6 @@
 """Pooling within a window or a batch index, and the ways back."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 from pixvox._core import choice_of
 from pixvox._typing import ArrayT
@@ -14,7 +14,8 @@ from pixvox.sparse._tensor import SparseTensor, require_same_manager, require_te
 from pixvox.sparse._window import PerAxis, Region, make_window
 
 Pooling: TypeAlias = Literal["sum", "mean", "max"]
-_BROADCASTS = ("add", "multiply", "copy", "concatenate")
+Broadcast: TypeAlias = Literal["add", "multiply", "copy", "concatenate"]
+_BROADCASTS = get_args(Broadcast)
 
 
 def pool_with(x: TensorT, mode: str, geometry: Geometry, onto: Onto) -> TensorT:
@@ -78,11 +79,7 @@ def global_pool(
     return x._like(apply(Reduce(links.reversed(), mode), x.features), origin)
 
 
-def broadcast(
-    x: TensorT,
-    pooled: SparseTensor[Any],
-    mode: Literal["add", "multiply", "copy", "concatenate"] = "add",
-) -> TensorT:
+def broadcast(x: TensorT, pooled: SparseTensor[Any], mode: Broadcast = "add") -> TensorT:
     """Combine each row of `x` with its batch's row of `pooled`, a result of `global_pool`."""
     choice_of(mode, "mode", _BROADCASTS)
     require_same_manager(x, pooled)

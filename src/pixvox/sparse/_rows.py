@@ -28,11 +28,10 @@ def union(first: TensorT, second: TensorT, *others: TensorT) -> TensorT:
     """Sum tensors on a new map of all their sites, whose tensor stride is the least of theirs."""
     require_same_manager(first, second, *others)
     key = first.manager.union([tensor.key for tensor in (first, second, *others)])
-    total = first.features
-    total_rows = same_site_links(first.key, key)
-    for number, tensor in enumerate((second, *others)):
-        add = Combine("add", None if number else total_rows, same_site_links(tensor.key, key))
-        total = apply(add, total, tensor.features)
+    rows = same_site_links(first.key, key), same_site_links(second.key, key)
+    total = apply(Combine("add", *rows), first.features, second.features)
+    for other in others:
+        total = apply(Combine("add", None, same_site_links(other.key, key)), total, other.features)
     return first._like(total, key)
 
 

@@ -1,6 +1,6 @@
 """Features on the sites of a coordinate map."""
 
-from typing import Any, Generic, Literal, Self, TypeAlias, cast
+from typing import Any, Generic, Literal, Self, TypeAlias, cast, get_args
 
 from pixvox._arguments import wrong_type
 from pixvox._core import CoordinateKey, CoordinateManager, RowMap, Sites, choice_of, copy_beside
@@ -12,7 +12,7 @@ from pixvox.sparse._operations import Combine, Gather, Reduce
 from pixvox.sparse._window import PerAxis
 
 Merge: TypeAlias = Literal["first", "mean", "sum", "max", "never"]
-_MERGES = ("first", "mean", "sum", "max", "never")
+_MERGES = get_args(Merge)
 
 
 def require_rows(features: Any, sites: Sites, name: str = "features") -> None:

@@ -167,10 +167,8 @@ class SparseInstanceNorm(nn.Module):
 
     def forward(self, x: Sparse) -> Sparse:
         require_tensor(x)
-        weight, bias = (
-            norm_parameter(self.weight, x.features),
-            norm_parameter(self.bias, x.features),
-        )
+        weight = norm_parameter(self.weight, x.features)
+        bias = norm_parameter(self.bias, x.features)
         return sparse.instance_norm(x, weight, bias, eps=self.eps)
 
 
