@@ -4,7 +4,7 @@ import argparse
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from pixvox._files import quoted, require_writable
 from pixvox.errors import ArgumentError, ConfigError, OutOfMemoryError
@@ -15,11 +15,9 @@ INTERRUPTED = 130
 
 def whole_number(low: int, high: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
-        try:
+        with suppress(ValueError):
             if low <= int(text) <= high:
                 return int(text)
-        except ValueError:
-            pass
         raise argparse.ArgumentTypeError(
             f"got {text!r}; expected a whole number from {low} to {high}"
         )

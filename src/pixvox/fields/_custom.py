@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
+import numpy as np
+
 from pixvox.errors import ConfigError
 from pixvox.fields import _formula
 from pixvox.fields import _rules as rules
@@ -12,11 +14,13 @@ from pixvox.fields._component import Component
 
 
 def _options(name: str, value: Any) -> tuple[tuple[str, float], ...]:
-    options = dict(value)
-    for key, number in options.items():
+    options = []
+    for key, number in dict(value).items():
         if not isinstance(number, bool):
             rules.finite(key, number)
-    return tuple(sorted((key, getattr(n, "item", lambda n=n: n)()) for key, n in options.items()))
+        # Plain numbers, so that they can be written as JSON.
+        options.append((key, number.item() if isinstance(number, np.generic) else number))
+    return tuple(sorted(options))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,7 +22,7 @@ from pixvox.fields._networks import MLP, Precision
 
 HOW_TO_SWITCH_RULE = "The grid's index_rule chooses: 'Legacy' for 1.x, and 'Current' for 2.0."
 
-check_seed = rules.whole(0, 2**32 - 1)
+_check_seed = rules.whole(0, 2**32 - 1)
 _any_index = rules.whole(-(2**63), 2**63 - 1)
 
 
@@ -80,7 +80,7 @@ class Field:
         self._lock = threading.RLock()
         self.metadata: dict[str, Any] = {}
 
-        self._generator_seed = _core.trainer_generator_seed(check_seed("seed", seed))
+        self._generator_seed = _core.trainer_generator_seed(_check_seed("seed", seed))
         self._draws = 0
         self._weights = self._draw_params(resolve_device(device))
         self._working_weights = self._weights
@@ -297,6 +297,7 @@ class Field:
     ) -> Self:
         """Read a snapshot of tiny-cuda-nn's, which holds no configuration of its own."""
         require_kind("network", network, MLP)
+        # Checked here, or the file would be blamed for a bad argument.
         build_model(n_input_dims, encoding, network, n_output_dims)
         with snapshots.reading(path) as snapshot:
             params = snapshots.params_of(snapshot)

@@ -145,9 +145,8 @@ def _in_order(results: Sequence[Any]) -> list[Term]:
     """Return every term after its operands. Inputs and constants are fetched anew for each use."""
     ordered: list[Term] = []
     done: set[int] = set()
-    pending = [(Term("output", result, constant=i), False) for i, result in enumerate(results)][
-        ::-1
-    ]
+    pending = [(Term("output", result, constant=i), False) for i, result in enumerate(results)]
+    pending.reverse()
     while pending and len(ordered) <= _MOST_STEPS:
         term, is_ready = pending.pop()
         if is_ready:

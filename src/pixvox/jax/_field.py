@@ -46,11 +46,8 @@ class Field:
             )
         model.jit_fusion = jit_fusion
         self._settings = Settings(model, check_precision(precision), bool(deterministic))
-        self.n_input_dims, self.n_output_dims, self.n_params = (
-            model.n_input_dims,
-            model.n_output_dims,
-            model.n_params,
-        )
+        self.n_input_dims, self.n_output_dims = model.n_input_dims, model.n_output_dims
+        self.n_params = model.n_params
 
     def init(self, seed: int = 1337) -> jax.Array:
         """Return the initial parameters of tiny-cuda-nn's modules, float32 ``(n_params,)``."""

@@ -53,11 +53,8 @@ class MinkowskiConvolutionBase(WindowedLayer):
         generator = layer_generator(
             kernel_generator, kernel_size, stride, dilation, expand_coordinates, dimension
         )
-        self.in_channels, self.out_channels, self.dimension = (
-            in_channels,
-            out_channels,
-            generator.dimension,
-        )
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.dimension = generator.dimension
         self.kernel_generator, self.convolution_mode = generator, convolution_mode
         require_channels(in_channels, out_channels)
         self.use_mm = generator._window.is_pointwise

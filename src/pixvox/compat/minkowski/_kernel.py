@@ -1,5 +1,6 @@
 """`KernelGenerator`: a kernel's geometry."""
 
+import copy
 import functools
 from typing import Any
 
@@ -38,11 +39,8 @@ class KernelGenerator:
         self.kernel_stride = list(per_axis(stride, "stride", dimension))
         self.kernel_dilation = list(per_axis(dilation, "dilation", dimension))
         self.region_type, self.region_offsets = RegionType(region_type), region_offsets
-        self.expand_coordinates, self.axis_types, self.dimension = (
-            expand_coordinates,
-            axis_types,
-            dimension,
-        )
+        self.expand_coordinates, self.axis_types = expand_coordinates, axis_types
+        self.dimension = dimension
         self.kernel_volume = self._window.volume
         self.requires_strided_coordinates = max(self.kernel_stride) == 1
 
@@ -78,6 +76,6 @@ def layer_generator(
         return KernelGenerator(
             size, stride, dilation, expand_coordinates=expands, dimension=dimension
         )
-    own = object.__new__(type(given))
-    vars(own).update(vars(given), expand_coordinates=expands)
+    own = copy.copy(given)
+    own.expand_coordinates = expands
     return own

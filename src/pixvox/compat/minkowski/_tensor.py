@@ -75,12 +75,8 @@ class SparseTensor(Rows, _NativeTensor):
 
     def _like(self, features: Any, key: CoordinateKey) -> Self:
         other = object.__new__(type(self))
-        other.features, other.key, other.manager, other._manager = (
-            features,
-            key,
-            self.manager,
-            self._manager,
-        )
+        other.features, other.key = features, key
+        other.manager, other._manager = self.manager, self._manager
         return other
 
     def _with(self, features: Tensor) -> Self:
@@ -176,11 +172,8 @@ class SparseTensor(Rows, _NativeTensor):
         """Return a COO tensor with the channels last, the minimum, and the tensor stride."""
         stride = torch.tensor(self.tensor_stride, dtype=torch.int32)
         step = (stride.clamp(min=1) if contract_coords else torch.ones_like(stride)).to(self.device)
-        least = (
-            (self._least_coordinates() if min_coords is None else min_coords)
-            .to(self.device)
-            .view(1, -1)
-        )
+        least = self._least_coordinates() if min_coords is None else min_coords
+        least = least.to(self.device).view(1, -1)
         for name, bound in (("min_coords", least), ("max_coords", max_coords)):
             if bound is not None and (
                 bound.numel() != self.D or (bound.to(self.device) % step).any()

@@ -130,11 +130,8 @@ class Module:
         precision: Precision,
     ) -> None:
         self.jit_fusion = False
-        self._n_input_dims, self._n_output_dims, self._precision = (
-            n_input_dims,
-            n_output_dims,
-            precision,
-        )
+        self._n_input_dims, self._n_output_dims = n_input_dims, n_output_dims
+        self._precision = precision
         self._is_cutlass = isinstance(network, Mapping) and names_cutlass(network)
         with native_errors():
             self._network: fields.MLP | None = (

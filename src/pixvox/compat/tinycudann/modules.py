@@ -119,10 +119,8 @@ class Module(torch.nn.Module):
                 error_messages.append(f"size mismatch: {error}")
                 return
             if state_dict[key].shape != self.params.shape:
-                self.params.data, self.params.grad = (
-                    self.params.new_empty(state_dict[key].shape),
-                    None,
-                )
+                self.params.data = self.params.new_empty(state_dict[key].shape)
+                self.params.grad = None
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *others)
 
     def _fitted(self, name: str, stored: Tensor, rule: str | None) -> Tensor:

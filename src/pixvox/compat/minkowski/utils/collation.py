@@ -18,7 +18,7 @@ def batched_coordinates(
     """Stack arrays ``(n, D)``, with each one's position as a first column. int32 floors."""
     if dtype not in (torch.int32, torch.float32):
         raise ArgumentError(f"dtype is {dtype}; expected torch.int32 or torch.float32")
-    parts = [_as_tensor(part, "coords", None) for part in coords]
+    parts = [_as_tensor(part, "coords") for part in coords]
     if not parts or any(part.dim() != 2 or part.shape[1] != parts[0].shape[1] for part in parts):
         raise ArgumentError(
             f"coords has shapes {[tuple(part.shape) for part in parts]}; "
@@ -47,14 +47,12 @@ def sparse_collate(
         )
     batch = (
         batched_coordinates(coords, dtype, device),
-        torch.cat([_as_tensor(part, "feats", None) for part in feats]),
+        torch.cat([_as_tensor(part, "feats") for part in feats]),
     )
     if labels is None:
         return batch
     if all(isinstance(part, np.ndarray | torch.Tensor) for part in labels):
-        return *batch, torch.cat(
-            [torch.atleast_1d(_as_tensor(part, "labels", None)) for part in labels]
-        )
+        return *batch, torch.cat([torch.atleast_1d(_as_tensor(part, "labels")) for part in labels])
     return *batch, list(labels)
 
 

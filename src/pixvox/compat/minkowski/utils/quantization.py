@@ -21,7 +21,7 @@ def _rows(values: Any, index: torch.Tensor, count: int) -> Any:
     ]
 
 
-def _as_tensor(array: Any, name: str, device: Any) -> torch.Tensor:
+def _as_tensor(array: Any, name: str, device: Any = None) -> torch.Tensor:
     if isinstance(array, np.ndarray):
         # A copy, because PyTorch takes neither read-only arrays nor reversed or byte-swapped ones.
         array = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
@@ -55,13 +55,9 @@ def sparse_quantize(
     as_numpy = labels is not None and isinstance(coordinates, np.ndarray)
 
     def given_back(tensor: torch.Tensor | None, is_wanted: bool = True) -> Any:
-        return (
-            None
-            if tensor is None or not is_wanted
-            else tensor.cpu().numpy()
-            if as_numpy
-            else tensor
-        )
+        if tensor is None or not is_wanted:
+            return None
+        return tensor.cpu().numpy() if as_numpy else tensor
 
     index = found.unique_index.long()
     results = [
