@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from pixvox import _core, fields
+from pixvox._arguments import number
 from pixvox.errors import ArgumentError
 from pixvox.fields import _rules as rules
 
@@ -65,7 +66,7 @@ class Adam(torch.optim.Optimizer):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         # PyTorch has cast all state to the parameters' dtype.
-        for state in self.state.values():
+        for state in filter(None, self.state.values()):
             state["param_steps"] = state["param_steps"].int()
 
     @torch.no_grad()
@@ -98,10 +99,11 @@ class Adam(torch.optim.Optimizer):
                 ("param_steps", torch.int32),
             ]:
                 state[name] = param.new_zeros(param.numel(), dtype=dtype)
+        lr = group["lr"] if isinstance(group["lr"], Tensor) else number(group["lr"], "lr")
         # A plain rate travels with the kernel, which spares a launch.
-        rate = None if isinstance(group["lr"], Tensor) or group["adabound"] else group["lr"]
+        rate = None if isinstance(lr, Tensor) or group["adabound"] else lr
         if rate is None:
-            state["clock"][:1].fill_(group["lr"])
+            state["clock"][:1].fill_(lr)
         _core.adam_step(
             options,
             group["n_matrix_params"],
