@@ -93,7 +93,7 @@ bool has_tensor_cores(DType dtype, Gpu gpu) {
 
 bool is_hopper(Gpu gpu) {
   return gpu.properties.compute_capability == 90 &&
-         gpu.properties.shared_memory_per_block >= 227 * 1024;
+         gpu.properties.shared_memory_per_block >= hopper_shared_memory;
 }
 
 int64_t scratch_bytes(const Convolve& op, Gpu gpu) { return convolve(op, gpu, false); }

@@ -50,7 +50,7 @@ Rows use_rows(const Array& array, Call& call) {
 void second_order_of_network(MlpSecondOrder op, Scratch scratch) {
   const Stream& stream = scratch.stream();
   if (!stream.device.is_gpu()) return layered_second_order(op, scratch);
-  const Gpu gpu{stream.handle, gpu_properties(stream.device.index)};
+  const Gpu gpu = gpu_of(stream);
   if (!can_run(op, gpu)) return layered_second_order(op, scratch);
   op.scratch = scratch.take(scratch_bytes(op, gpu));
   run(op, gpu);

@@ -22,6 +22,9 @@ struct GpuProperties {
   int64_t virtual_memory_granularity;  // 0 where virtual memory management is unsupported
 };
 
+// What the kernels written for Hopper count on.
+inline constexpr int hopper_shared_memory = 227 * 1024;
+
 struct MemoryUse {
   int64_t total;
   int64_t free;

@@ -11,7 +11,6 @@ inline constexpr int strip_bytes = 1024;
 // An output's 32 floats, and padding that keeps 16-byte accesses clear of bank conflicts.
 inline constexpr int output_column_bytes = 144;
 inline constexpr int reduction_bytes = 128;
-inline constexpr int hopper_shared_memory = 227 * 1024;
 // Four strips of a wide hidden matrix. One such chunk arrives while another is in use.
 inline constexpr int weight_chunk_bytes = 64 * 256 * 2;
 
