@@ -82,10 +82,11 @@ int64_t virtual_memory_granularity(int index) {
 int shared_memory_cap() {
   const char* setting = std::getenv("PIXVOX_MAX_SHARED_MEMORY");
   if (!setting) return INT32_MAX;
-  const long bytes = std::strtol(setting, nullptr, 10);
-  if (bytes < 1 << 16 || bytes > INT32_MAX)
+  char* end;
+  const long bytes = std::strtol(setting, &end, 10);
+  if (*end || bytes < 1 << 16 || bytes > INT32_MAX)
     fail(ErrorKind::argument, "PIXVOX_MAX_SHARED_MEMORY is '", setting,
-         "'; expected 65536 bytes or more");
+         "'; expected a whole number of bytes, 65536 or more");
   return bytes;
 }
 

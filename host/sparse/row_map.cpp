@@ -157,7 +157,7 @@ Pairs RowMap::pairs(Scratch scratch) const {
 }
 
 Selected list_selected(const Selection& selection, Scratch scratch, const Array& rows) {
-  require_eager(scratch);
+  scratch.stream().require_not_capturing("count the rows that are kept");
   Selected found;
   const auto words = [&](int64_t count) { return scratch.allocate({count}, DType::i32, purpose); };
   const int lines = selection.table.lines;

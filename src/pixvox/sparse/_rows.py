@@ -3,9 +3,10 @@
 import warnings
 from typing import Any
 
+from pixvox._core import NONLINEARITIES, choice_of
 from pixvox._typing import AnyArray
 from pixvox.errors import ArgumentError
-from pixvox.sparse._convolution import Activation, TensorT, require_activation
+from pixvox.sparse._convolution import Activation, TensorT
 from pixvox.sparse._derivatives import apply
 from pixvox.sparse._maps import same_site_links
 from pixvox.sparse._operations import Activate, Combine, Gather, JoinChannels
@@ -53,5 +54,5 @@ def cat(first: TensorT, *others: TensorT) -> TensorT:
 def activate(x: TensorT, activation: Activation = "relu") -> TensorT:
     """Apply a non-linearity to every feature. "leaky_relu" has the slope 0.01."""
     require_tensor(x)
-    require_activation(activation)
+    choice_of(activation, "activation", NONLINEARITIES[1:])
     return x._like(apply(Activate(activation), x.features), x.key)
