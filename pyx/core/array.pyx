@@ -35,8 +35,10 @@ cdef enum:
 
 
 cdef cpp.DType parse_dtype(dtype) except *:
-    """Accept a name, a NumPy dtype or a NumPy scalar type."""
-    name = dtype if type(dtype) is str else getattr(dtype, "__name__", None) or str(dtype)
+    """Accept a name, a dtype of NumPy or PyTorch, or a NumPy scalar type."""
+    name = dtype
+    if type(dtype) is not str:
+        name = getattr(dtype, "__name__", None) or str(dtype).removeprefix("torch.")
     if name not in dtype_names:
         raise ArgumentTypeError(f"dtype is {dtype!r}; expected one of {', '.join(dtype_names)}")
     return <cpp.DType><int>dtype_names.index(name)

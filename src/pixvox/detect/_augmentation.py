@@ -115,6 +115,4 @@ def transform_colors(
         dtype: Of the result, or its name. By default that of `images`, or f32 for bytes.
         channels: Of the result. Those past the third are zeros, which suit tensor cores.
     """
-    if type(dtype).__module__ == "torch":
-        dtype = str(dtype).removeprefix("torch.")
     return _core.transform_colours(images, matrix, layout, dtype, integer(channels, "channels", 3))
