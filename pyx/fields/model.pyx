@@ -47,6 +47,10 @@ cdef class ModelCall:
             self.arguments.append(self.max_level)
         self.stream = stream_for(device, (self.x, self.params))
 
+    def __dealloc__(self):
+        if self.scope:
+            self.finish()
+
     cdef cpp.Array rows(self, source, str name, int columns) except *:
         cdef cpp.Array rows
         cdef Array array = real_argument(source, name, (*self.leading, columns), self.stream.device)
@@ -210,11 +214,9 @@ cdef class Model:
             context = new_result(inputs, (size,), "uint8", call.stream)
             call.inputs.context = import_result(context).native
         call.prepare()
-        try:
-            with nogil:
-                self.native.get().forward(call.inputs, outputs, call.scope.get().scratch(), computed)
-        finally:
-            call.finish()
+        with nogil:
+            self.native.get().forward(call.inputs, outputs, call.scope.get().scratch(), computed)
+        call.finish()
         return call.result(out, placed), context
 
     cdef int64_t context_bytes(self, ModelCall call) except -1:
@@ -232,13 +234,9 @@ cdef class Model:
         cdef cpp.Array outputs
         placed = call.place(True, "out", (*call.leading, widths[index]), "float32", &outputs)
         call.prepare()
-        try:
-            with nogil:
-                self.native.get().activations(
-                    call.inputs, index, outputs, call.scope.get().scratch()
-                )
-        finally:
-            call.finish()
+        with nogil:
+            self.native.get().activations(call.inputs, index, outputs, call.scope.get().scratch())
+        call.finish()
         return call.result(True, placed)
 
     def backward(
@@ -259,11 +257,9 @@ cdef class Model:
         out.deterministic = deterministic
         placed = call.place_gradients(of_params, of_inputs, &out)
         call.prepare()
-        try:
-            with nogil:
-                self.native.get().backward(call.inputs, work, out, call.scope.get().scratch())
-        finally:
-            call.finish()
+        with nogil:
+            self.native.get().backward(call.inputs, work, out, call.scope.get().scratch())
+        call.finish()
         return call.result(of_params, placed[0]), call.result(of_inputs, placed[1])
 
     def input_gradient(self, inputs, params, int output, max_level=None):
@@ -276,12 +272,10 @@ cdef class Model:
         work.targets = one_hot.native
         placed = call.place_gradients(False, True, &out)
         call.prepare()
-        try:
-            with nogil:
-                cpp.one_hot_rows(work.targets, output, 1, call.stream)
-                self.native.get().backward(call.inputs, work, out, call.scope.get().scratch())
-        finally:
-            call.finish()
+        with nogil:
+            cpp.one_hot_rows(work.targets, output, 1, call.stream)
+            self.native.get().backward(call.inputs, work, out, call.scope.get().scratch())
+        call.finish()
         return call.result(True, placed[1])
 
     def second_order(
@@ -304,11 +298,9 @@ cdef class Model:
         out.deterministic = deterministic
         placed = call.place_gradients(of_params, of_inputs, &out)
         call.prepare()
-        try:
-            with nogil:
-                self.native.get().second_order(call.inputs, work, out, call.scope.get().scratch())
-        finally:
-            call.finish()
+        with nogil:
+            self.native.get().second_order(call.inputs, work, out, call.scope.get().scratch())
+        call.finish()
         return (
             call.result(of_output_gradient, slopes),
             call.result(of_params, placed[0]),

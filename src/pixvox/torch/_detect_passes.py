@@ -39,12 +39,8 @@ def _traceable(
     return decorate
 
 
-def _plain(tensor: Tensor | None) -> Any:
-    return None if tensor is None else tensor.detach()
-
-
 def _nhwc(tensor: Tensor | None) -> Any:
-    return None if tensor is None else tensor.detach().permute(0, 2, 3, 1)
+    return None if tensor is None else tensor.permute(0, 2, 3, 1)
 
 
 def _nchw(tensor: Tensor | None, like: Tensor) -> Tensor:
@@ -94,7 +90,7 @@ def conv2d(
     x: Tensor, weight: Tensor, bias: Tensor | None, window: Sequence[int], groups: int
 ) -> Tensor:
     options = _steps(window) | _cudnn_settings(x)
-    return _nchw(detect.conv2d(_nhwc(x), _nhwc(weight), _plain(bias), groups=groups, **options), x)
+    return _nchw(detect.conv2d(_nhwc(x), _nhwc(weight), bias, groups=groups, **options), x)
 
 
 def _fake_conv_backward(
@@ -140,7 +136,7 @@ def batch_norm(
     eps: float,
     wants_mask: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    arrays = _plain(weight), _plain(bias), running_mean, running_var, _nhwc(residual)
+    arrays = weight, bias, running_mean, running_var, _nhwc(residual)
     y, mean, inverse_std, mask = normalize(
         _nhwc(x), *arrays, relu, training, momentum, eps, wants_mask, batches
     )
@@ -169,7 +165,7 @@ def batch_norm_backward(
     wants_residual: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     of_x, of_weight, of_bias, of_residual = _core.dense_norm_backward(
-        _nhwc(gradient), _nhwc(x), _plain(weight), mean, inverse_std, mask, training, wants_residual
+        _nhwc(gradient), _nhwc(x), weight, mean, inverse_std, mask, training, wants_residual
     )
     return _nchw(of_x, x), of_weight, of_bias, _nchw(of_residual, x)
 
@@ -267,9 +263,7 @@ def _fake_loss(
 def multibox_loss(
     deltas: Tensor, logits: Tensor, targets: Tensor, labels: Tensor, anchors_last: bool, ratio: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    return _core.multibox_loss(
-        deltas.detach(), logits.detach(), targets, labels, anchors_last, ratio
-    )
+    return _core.multibox_loss(deltas, logits, targets, labels, anchors_last, ratio)
 
 
 def _fake_loss_backward(gradient: Tensor, deltas: Tensor, logits: Tensor, *others: Any) -> Any:
@@ -287,8 +281,8 @@ def multibox_loss_backward(
     weights: Tensor,
     anchors_last: bool,
 ) -> tuple[Tensor, Tensor]:
-    given = deltas.detach(), logits.detach(), targets, labels, anchors_last
-    return _core.multibox_backward(*given, softmaxes, weights, gradient.detach())
+    given = deltas, logits, targets, labels, anchors_last
+    return _core.multibox_backward(*given, softmaxes, weights, gradient)
 
 
 def _fake_detections(deltas: Tensor, logits: Tensor, anchors: Tensor, options: str) -> Any:

@@ -68,7 +68,8 @@ class Model(nn.Module):
 
         `max_level` is the fraction of each grid's levels in use: one value, or one for each sample.
         """
-        return evaluate(self._description, x, self.params, self._level_limit(max_level))
+        limit = None if max_level is None else self._level_limit(max_level)
+        return evaluate(self._description, x, self.params, limit)
 
     @traced_by_operators
     def value_and_gradient(
@@ -80,7 +81,7 @@ class Model(nn.Module):
         """
         if not isinstance(output, int) or not 0 <= output < self.n_output_dims:
             raise ArgumentError(f"output is {output!r}; expected 0 to {self.n_output_dims - 1}")
-        given = as_real(x), self.params, self._level_limit(max_level)
+        given = as_real(x), self.params, None if max_level is None else self._level_limit(max_level)
         if is_compiling():
             y, gradient = operators.field_and_gradient(*given, self._description, output)
         else:
@@ -90,12 +91,10 @@ class Model(nn.Module):
     def extra_repr(self) -> str:
         return self._description
 
-    def _level_limit(self, max_level: float | Tensor | None) -> Tensor | None:
+    def _level_limit(self, max_level: float | Tensor) -> Tensor:
         if isinstance(max_level, Tensor):
             return max_level.detach().to(self.params.device, torch.float32)
-        return (
-            None if max_level is None else self.params.new_full((), max_level, dtype=torch.float32)
-        )
+        return self.params.new_full((), max_level, dtype=torch.float32)
 
 
 class Field(Model):
