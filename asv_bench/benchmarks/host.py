@@ -58,7 +58,7 @@ class Compilation:
 class SmallCall:
     """An eager call on 16 rows, beside two of PyTorch's own operations."""
 
-    params: ClassVar = ["two of PyTorch's", "box_iou", "Network"]
+    params: ClassVar = ["two of PyTorch's", "box_iou", "Network", "Field"]
     param_names: ClassVar = ["call"]
     unit = "seconds"
 
@@ -72,11 +72,19 @@ class SmallCall:
     def _measure(self) -> dict[str, float]:
         import torch
 
-        from pixvox.torch import Network
+        from pixvox.torch import Field, Network
 
         x = torch.rand(16, 4, device=best_device())
-        network = Network(4, 4, fields.MLP(n_neurons=16, n_hidden_layers=1), device=x.device)
-        calls = [lambda: (x + x).relu(), lambda: pv.detect.box_iou(x, x), lambda: network(x)]
+        shape = fields.MLP(n_neurons=16, n_hidden_layers=1)
+        grid = fields.HashGrid(n_levels=4, log2_hashmap_size=12)
+        network = Network(4, 4, shape, device=x.device)
+        field = Field(4, 4, encoding=grid, network=shape, device=x.device)
+        calls = [
+            lambda: (x + x).relu(),
+            lambda: pv.detect.box_iou(x, x),
+            lambda: network(x),
+            lambda: field(x),
+        ]
         # A hundred launches fit in the GPU's queue, so none waits for it.
         timers = [timeit.Timer(call, lambda: pv.synchronize(best_device())) for call in calls]
         with torch.no_grad():
