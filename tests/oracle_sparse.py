@@ -3,12 +3,10 @@
 import itertools
 
 import numpy as np
-import pytest
+import torch
 
 import pixvox as pv
-
-torch = pytest.importorskip("torch")
-pytest.importorskip("pixvox.torch")
+import pixvox.torch  # With it, autograd follows the sparse operations.
 
 # By norm. The inputs are exact in each type, so only sums and results round.
 TOLERANCES = {torch.float64: 1e-13, torch.float32: 1e-6, torch.float16: 5e-4, torch.bfloat16: 4e-3}

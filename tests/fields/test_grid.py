@@ -3,6 +3,7 @@ import functools
 
 import numpy as np
 import pytest
+import torch
 
 import oracle
 import oracle_encodings
@@ -110,7 +111,6 @@ def test_samples_along_rays_match_the_oracle(backend, rng, n_dims, n_features, n
 
 
 def test_positions_need_no_alignment(cuda, rng):
-    torch = pytest.importorskip("torch")
     x = rng.random((20_001, 3), np.float32)
     params, g = (torch.tensor(a, device=cuda).half() for a in random_case(rng, MIXED_GRID, x[1:]))
     shifted, model = torch.tensor(x, device=cuda)[1:], build_model(3, MIXED_GRID)

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
-from oracle_sparse import assert_near, cloud, torch
+import pixvox.compat.minkowski as ME
+from oracle_sparse import assert_near, cloud
 from support import run_python
 
-ME = pytest.importorskip("pixvox.compat.minkowski")
 MF, Mode, nn = ME.MinkowskiFunctional, ME.SparseTensorQuantizationMode, torch.nn
 
 

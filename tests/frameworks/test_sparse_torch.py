@@ -7,15 +7,15 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+from torch import nn
 
 import pixvox as pv
-from oracle_sparse import assert_near, cloud, tensor_on, torch
+import pixvox.compat.minkowski as ME
+import pixvox.torch as layers
+from oracle_sparse import assert_near, cloud, tensor_on
 from pixvox import _core, sparse
 from support import require_autocast
-
-layers = pytest.importorskip("pixvox.torch")
-ME = pytest.importorskip("pixvox.compat.minkowski")
-nn = torch.nn
 
 
 def small_network(width=48):

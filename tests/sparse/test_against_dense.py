@@ -1,10 +1,11 @@
 """Convolution and pooling equal PyTorch's dense ones, read at the result's sites."""
 
 import numpy as np
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oracle_sparse import check, random, sites_of, tensor_on, torch
+from oracle_sparse import check, random, sites_of, tensor_on
 from pixvox import sparse
 
 F = torch.nn.functional

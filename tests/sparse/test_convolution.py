@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 import pixvox as pv
 from oracle_sparse import (
@@ -14,7 +15,6 @@ from oracle_sparse import (
     sites_of,
     taken,
     tensor_on,
-    torch,
 )
 from pixvox import sparse
 

@@ -5,9 +5,10 @@ import weakref
 
 import numpy as np
 import pytest
+import torch
 
 import pixvox as pv
-from oracle_sparse import cloud, random, sites_of, tensor_on, torch
+from oracle_sparse import cloud, random, sites_of, tensor_on
 from pixvox import sparse
 
 LOW, HIGH = -(2**31), 2**31 - 1

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 
 import pixvox as pv
-from oracle_sparse import check, cloud, cube, random, rows_at, sites_of, taken, tensor_on, torch
+from oracle_sparse import check, cloud, cube, random, rows_at, sites_of, taken, tensor_on
 from pixvox import sparse
 
 

@@ -6,9 +6,9 @@ import operator
 
 import numpy as np
 import pytest
+import torch
 
-torch = pytest.importorskip("torch")
-import pixvox.compat.minkowski as ME  # noqa: E402
+import pixvox.compat.minkowski as ME
 
 CASES = """
     broadcast_2d channelwise_3d conv_aniso_3d conv_cross_3d conv_dilated_3d conv_expand_2d

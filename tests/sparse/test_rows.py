@@ -4,6 +4,7 @@ import operator
 
 import numpy as np
 import pytest
+import torch
 
 import pixvox as pv
 from oracle_sparse import (
@@ -16,7 +17,6 @@ from oracle_sparse import (
     sites_of,
     taken,
     tensor_on,
-    torch,
 )
 from pixvox import sparse
 

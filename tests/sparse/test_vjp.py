@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 
 import pixvox as pv
-from oracle_sparse import assert_near, cloud, torch
+from oracle_sparse import assert_near, cloud
 from pixvox import sparse
 from support import run_python
 
