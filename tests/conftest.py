@@ -26,12 +26,24 @@ def pytest_addoption(parser):
     parser.addoption("--require-cuda", action="store_true", help="fail, not skip, without a GPU")
 
 
+def give_up(request, reason):
+    if request.config.getoption("--require-cuda"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
 @pytest.fixture
 def cuda(request):
     if not pv.device_count():
-        give_up = pytest.fail if request.config.getoption("--require-cuda") else pytest.skip
-        give_up(f"no GPU: {_core.why_no_gpu()}")
+        give_up(request, f"no GPU: {_core.why_no_gpu()}")
     return pv.get_device()
+
+
+@pytest.fixture
+def torch_cuda(cuda):
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("PyTorch was built without CUDA")
+    return cuda
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -49,8 +61,7 @@ def backend(request):
 @pytest.fixture
 def nvrtc(request):
     if not _jit.is_available():
-        give_up = pytest.fail if request.config.getoption("--require-cuda") else pytest.skip
-        give_up("no NVRTC")
+        give_up(request, "no NVRTC")
 
 
 @pytest.fixture(params=["cpu", "cuda", "cuda-jit"])

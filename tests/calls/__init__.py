@@ -1,7 +1,7 @@
 """A random, valid call of every public operation, with what it should give."""
 
 from calls import arrays, detection, neural_fields, voxels
-from calls.call import Call, Draw
+from calls.call import Draw
 
 MAKERS = {
     f"{part.PART}.{name}": maker
@@ -9,4 +9,4 @@ MAKERS = {
     for name, maker in part.MAKERS.items()
 }
 
-__all__ = ["MAKERS", "Call", "Draw"]
+__all__ = ["MAKERS", "Draw"]

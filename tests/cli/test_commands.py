@@ -68,7 +68,7 @@ def test_the_portrait_reaches_the_quality_of_tiny_cuda_nn(cuda, shared, capsys):
 @pytest.mark.parametrize(
     "name", ["a b.JPG", "\u5199\u771f", "-x", "%s{}$(x)", "a\nb", "\udcff.png"], ids=ascii
 )
-def test_any_name_and_one_pixel(device, name, capsys):
+def test_any_name_and_one_pixel(device, name):
     Image.new("LA", (1, 1), (90, 128)).save(name, "PNG")
     options = [*QUICK, "--device", device, f"--output={name}.model", f"--preview={name}.png"]
 

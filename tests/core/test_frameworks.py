@@ -13,13 +13,6 @@ from support import keep_gpu_busy, on, small_field, smooth_batch
 
 
 @pytest.fixture
-def torch_cuda(cuda):
-    if not torch.cuda.is_available():
-        pytest.skip("PyTorch was built without CUDA")
-    return cuda
-
-
-@pytest.fixture
 def cupy(cuda):
     return pytest.importorskip("cupy")
 
@@ -147,8 +140,7 @@ def test_host_arrays_have_no_cuda_interface_and_gpu_arrays_no_buffer(cuda):
         np.asarray(pv.zeros(1, device=cuda))
 
 
-def test_jax_arrays_come_back_as_jax_arrays_and_are_never_written(case, monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+def test_jax_arrays_come_back_as_jax_arrays_and_are_never_written(case):
     jax = pytest.importorskip("jax")
     field, x, want = case
 

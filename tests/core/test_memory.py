@@ -3,6 +3,7 @@ import weakref
 
 import numpy as np
 import pytest
+import torch
 
 import pixvox as pv
 from pixvox import _core
@@ -78,11 +79,8 @@ def test_a_borrowed_input_is_held_until_its_work_ends(cuda):
     assert alive() is None
 
 
-@pytest.mark.usefixtures("restores_allocator")
+@pytest.mark.usefixtures("restores_allocator", "torch_cuda")
 def test_the_callers_allocator_serves_everything_and_gets_it_back(cuda, rng):
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("PyTorch was built without CUDA")
     ours, theirs = pool_bytes(), torch.cuda.memory_allocated()
     pv.set_allocator(
         lambda size, stream: torch.empty(size, dtype=torch.uint8, device=stream.device)

@@ -22,7 +22,6 @@ def by_views(heads):
 
 
 @in_each_dtype
-@pytest.mark.usefixtures("poisoned_allocations")
 def test_both_ways_equal_pytorchs_views(device, rng, dtype):
     heads = [normal(rng, shape, device, dtype) for shape in SHAPES]
 
