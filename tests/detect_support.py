@@ -40,7 +40,7 @@ def nhwc(value):
 
 
 def assert_rounded(got, want, slack=1):
-    assert_close(host(got), host(want), slack * ROUNDING[got.dtype])
+    assert_close(got, want, slack * ROUNDING[got.dtype])
 
 
 def assert_equal(got, want):

@@ -7,6 +7,7 @@ import torch
 
 import pixvox as pv
 import pixvox.torch  # With it, autograd follows the sparse operations.
+from support import assert_close as assert_near
 
 # By norm. The inputs are exact in each type, so only sums and results round.
 TOLERANCES = {torch.float64: 1e-13, torch.float32: 1e-6, torch.float16: 5e-4, torch.bfloat16: 4e-3}
@@ -61,13 +62,6 @@ def neighbours(sites, targets, offsets):
 
 def convolve(features, weight, tables):
     return sum(taken(features, rows) @ matrix for rows, matrix in zip(tables, weight, strict=True))
-
-
-def assert_near(got, want, tolerance):
-    got, want = got.detach().cpu().double(), want.detach().cpu().double()
-    assert got.shape == want.shape
-    error, size = (got - want).norm(), want.norm()
-    assert error <= tolerance * size, f"error {error:.3g} against a norm of {size:.3g}"
 
 
 def check(rng, result, inputs, oracle, tolerance=None):

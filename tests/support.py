@@ -37,13 +37,19 @@ def smooth_batch(rng, n):
     return x, (0.5 + 0.4 * np.sin(x @ [[5, 2, -3], [1, 6, 4]])).astype(np.float32)
 
 
+def as_float64(values):
+    """Return an array of pixvox, PyTorch, JAX or NumPy, on any device, as one of NumPy."""
+    if isinstance(values, torch.Tensor):
+        return values.detach().cpu().double().numpy()
+    return np.asarray(values.numpy() if isinstance(values, pv.Array) else values, np.float64)
+
+
 def assert_close(got, want, tolerance):
-    """Compare by norm. NaN fails."""
-    got = np.asarray(got.numpy() if isinstance(got, pv.Array) else got, np.float64)
-    want = np.asarray(want.numpy() if isinstance(want, pv.Array) else want, np.float64)
+    """Compare by norm. NaN and infinity fail on either side, even at a tolerance of 0."""
+    got, want = as_float64(got), as_float64(want)
     assert got.shape == want.shape
     error, size = np.linalg.norm(got - want), np.linalg.norm(want)
-    assert error <= tolerance * size, f"error {error:.3g} against a norm of {size:.3g}"
+    assert error <= tolerance * size < np.inf, f"error {error:.3g} against a norm of {size:.3g}"
 
 
 def network_tolerance(device, precision="float16"):

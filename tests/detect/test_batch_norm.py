@@ -107,7 +107,7 @@ def test_a_mean_that_dwarfs_the_variance(device, rng, outlier):
     y, context = detect.batch_norm_forward(x)
     wide = np.float64(host(x))
     np.testing.assert_allclose(host(context.inverse_std), (wide.var(0) + 1e-5) ** -0.5, rtol=2e-5)
-    assert_close(host(y), (wide - wide.mean(0)) / np.sqrt(wide.var(0) + 1e-5), 2e-5)
+    assert_close(y, (wide - wide.mean(0)) / np.sqrt(wide.var(0) + 1e-5), 2e-5)
 
 
 def test_a_constant_channel_gives_its_bias(device):
@@ -115,7 +115,7 @@ def test_a_constant_channel_gives_its_bias(device):
         torch.full((1000, 3), 1234.5, device=device),
         bias=tensor([1.0, 2, 3], device, torch.float32),
     )
-    assert_close(host(y), np.tile([1, 2, 3], (1000, 1)), 1e-6)
+    assert_close(y, np.tile([1, 2, 3], (1000, 1)), 1e-6)
 
 
 def test_nan_passes_the_relu_and_stays_in_its_channel(device, rng):

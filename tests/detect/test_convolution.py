@@ -94,7 +94,7 @@ def test_benchmarked_plans_give_the_same_result(device, rng):
 def test_tf32_is_close(device, rng):
     (x, weight, bias), options = arrays(rng, "3x3", device, torch.float32)
     y = detect.conv2d(x, weight, bias, **options, tf32=True)
-    assert_close(host(y), host(oracle(exact(x), exact(weight), exact(bias), options)), 1e-3)
+    assert_close(y, oracle(exact(x), exact(weight), exact(bias), options), 1e-3)
 
 
 def test_an_empty_batch_has_zero_gradients(device):

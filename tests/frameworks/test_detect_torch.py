@@ -72,9 +72,9 @@ def assert_same_state(ours, theirs, tolerance=2e-5):
         ours.state_dict().items(), theirs.state_dict().values(), strict=True
     ):
         assert name in theirs.state_dict()
-        assert_close(host(got), host(want), tolerance)
+        assert_close(got, want, tolerance)
     for got, want in zip(ours.parameters(), theirs.parameters(), strict=True):
-        assert_close(host(got.grad), host(want.grad), tolerance)
+        assert_close(got.grad, want.grad, tolerance)
 
 
 def check_layer(device, rng, ours, theirs, channels_last=True):
@@ -200,9 +200,9 @@ def test_sixteen_bits_by_autocast_or_by_conversion(device, rng, dtype, autocasts
     want = plain(images, *truth)[0]
     want.backward()
     assert (seen, loss.dtype) == ([dtype], torch.float32)
-    assert_close(host(loss), host(want), 0.01)
-    assert_close(host(model.first.running_var), host(plain.first.running_var), 0.01)
-    assert_close(host(model.head.weight.grad), host(plain.head.weight.grad), 0.2)
+    assert_close(loss, want, 0.01)
+    assert_close(model.first.running_var, plain.first.running_var, 0.01)
+    assert_close(model.head.weight.grad, plain.head.weight.grad, 0.2)
 
 
 @pytest.mark.parametrize("autocasts", [False, True])

@@ -32,10 +32,6 @@ NETWORK = {"otype": "FullyFusedMLP", "n_neurons": 16, "n_hidden_layers": 1, "act
 TWO_RULES = {"otype": "HashGrid", "n_levels": 2, "log2_hashmap_size": 17, "base_resolution": 2**15}
 
 
-def host(tensor):
-    return tensor.detach().double().cpu().numpy()
-
-
 @pytest.mark.parametrize("name", MODULE_CASES)
 def test_recorded_cases(shared, device, name):
     case, recorded = load(shared, name)
@@ -66,7 +62,7 @@ def test_recorded_cases(shared, device, name):
             dx, (g, module.params, x), torch.tensor(recorded["v"], device=device)
         )
         got |= dict(zip(["second_dg", "second_dparams", "second_dx"], second, strict=True))
-    assert_matches_record({key: host(value) for key, value in got.items()}, recorded, case)
+    assert_matches_record(got, recorded, case)
 
 
 def test_the_surface_of_a_module():
@@ -158,7 +154,7 @@ def test_the_native_passes_agree_with_autograd(device):
     want_first = torch.autograd.grad(want, (x, params), g, create_graph=True)
     want_second = torch.autograd.grad(want_first[0], (g, params, x), x.detach())
     for ours, theirs in zip((y, *first, *second), (want, *want_first, *want_second), strict=True):
-        assert_close(host(ours), host(theirs), 1e-3)
+        assert_close(ours, theirs, 1e-3)
     assert native.bwd(context, x.detach(), params.detach(), y, g) == (None, None)
 
 
@@ -172,7 +168,7 @@ def test_half_gradients_arrive_whole(device):
         for g in (smallest, torch.ones_like(smallest))
     )
 
-    assert_close(host(tiny) * 2**24, host(unit), 1e-5)
+    assert_close(tiny * 2**24, unit, 1e-5)
 
 
 def test_a_third_derivative_warns_once_and_is_zero(device, monkeypatch):
@@ -312,4 +308,4 @@ def test_it_compiles_whole(device):
 
     got, want = (torch.autograd.grad(out.sum(), module.params)[0] for out in (y, module(x)))
     assert torch.equal(y, module(x))
-    assert_close(host(got), host(want), 1e-5)
+    assert_close(got, want, 1e-5)

@@ -14,6 +14,7 @@ from pixvox.fields import MLP, Adam, HashGrid, Trainer
 from pixvox.torch._compilation import HAS_OPERATORS
 from support import (
     SMALL_GRID,
+    as_float64,
     assert_close,
     lively_field,
     network_tolerance,
@@ -22,10 +23,6 @@ from support import (
 )
 
 SMOOTH = MLP(n_neurons=32, n_hidden_layers=2, activation="Softplus")
-
-
-def host(tensor):
-    return tensor.detach().double().cpu().numpy()
 
 
 @pytest.fixture
@@ -47,12 +44,13 @@ def by_double_backward(function, x):
 
 
 def assert_eikonal_gradients(case, loss):
-    x, params = oracle.leaf(host(case.x).reshape(-1, 3)), oracle.leaf(host(case.module.params))
+    x = oracle.leaf(as_float64(case.x).reshape(-1, 3))
+    params = oracle.leaf(as_float64(case.module.params))
     want = eikonal(*by_double_backward(lambda x: oracle.predict(case.field, x, params)[0], x))
     got = torch.autograd.grad(loss, (case.x, case.module.params))
     assert_close(loss.item(), want.item(), case.tolerance)
     for ours, theirs in zip(got, torch.autograd.grad(want, (x, params)), strict=True):
-        assert_close(host(ours).reshape(theirs.shape), theirs, case.tolerance)
+        assert_close(ours.reshape(theirs.shape), theirs, case.tolerance)
 
 
 def test_double_backward(case):
@@ -108,7 +106,7 @@ def test_separate_modules_equal_the_joined_one(case, device):
         torch.autograd.grad(apart, encoding.params)[0],
         torch.autograd.grad(joined, case.module.params)[0],
     )
-    assert_close(host(got), host(want[split:]), case.tolerance)
+    assert_close(got, want[split:], case.tolerance)
 
 
 def test_what_has_no_derivative_says_so(case):
@@ -135,7 +133,7 @@ def test_autocast_dtypes_and_strides_change_nothing(case, device):
 
 def test_an_input_that_is_no_tensor_is_named(case):
     with pytest.raises(TypeError, match="x is of type ndarray"):
-        case.module(host(case.x))
+        case.module(as_float64(case.x))
 
 
 def test_max_level(case):
@@ -175,7 +173,7 @@ def test_small_gradients_survive_float32_outputs(device, rng):
     g = np.full((len(x), 1), 0.01 / len(x))
     want = oracle.differentiate(lambda x, p: oracle.predict(field, x, p)[0], x, params, g)[1]
     split = module.n_matrix_params
-    assert_close(host(module.params.grad)[split:], want[split:], network_tolerance(device))
+    assert_close(module.params.grad[split:], want[split:], network_tolerance(device))
 
 
 @pytest.mark.parametrize("adabound", [False, True])
@@ -199,11 +197,11 @@ def test_adam_is_the_trainers_and_survives_its_state_dict(device, rng, adabound)
         trainer.optimizer_step()
         param.grad = torch.tensor(gradient, device=device)
         optimizer.step()
-        np.testing.assert_array_equal(host(param.grad), gradient)
+        np.testing.assert_array_equal(as_float64(param.grad), gradient)
         saved, optimizer = copy.deepcopy(optimizer.state_dict()), pvt.Adam([param])
         optimizer.load_state_dict(saved)
 
-    assert_close(host(param), field.get_params(), 1e-6)
+    assert_close(param, field.get_params(), 1e-6)
 
 
 @pytest.mark.parametrize("rate", [0.01, torch.tensor(0.01)], ids=["number", "tensor"])
@@ -217,8 +215,8 @@ def test_adam_leaves_the_untouched_neighbours_in_a_large_table_alone(device, rng
     optimizer.step()
 
     # A first step is the rate, against the gradient's sign.
-    assert_close(host(param) - start.numpy(), -0.01 * gradient.numpy(), 1e-4)
-    np.testing.assert_array_equal(host(optimizer.state[param]["param_steps"]), gradient.abs())
+    assert_close(as_float64(param) - start.numpy(), -0.01 * gradient.numpy(), 1e-4)
+    np.testing.assert_array_equal(as_float64(optimizer.state[param]["param_steps"]), gradient.abs())
 
 
 def test_adam_names_bad_options():

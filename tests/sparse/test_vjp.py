@@ -44,7 +44,7 @@ def test_vjp_equals_autograd(device, rng, framework):
     wanted = torch.autograd.grad(want, leaves, torch.tensor(upstream))
     for got, expected in zip([y.features, *gradients], [want, *wanted], strict=True):
         assert type(got) is type(y.coordinates) is type(convert(sites))
-        assert_near(torch.tensor(pv.asarray(got).numpy()), expected, 1e-5)
+        assert_near(pv.asarray(got), expected, 1e-5)
 
 
 def test_vjp_says_when_the_result_was_computed_elsewhere(rng):
