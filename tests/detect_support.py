@@ -43,9 +43,11 @@ def assert_rounded(got, want, slack=1):
     assert_close(got, want, slack * ROUNDING[got.dtype])
 
 
-def assert_equal(got, want):
+def assert_equal(got, want, equal_nan=False):
+    """NaN fails unless allowed, because two results that were never written are both NaN."""
     got, want = (host(a) if isinstance(a, torch.Tensor) else np.asarray(a) for a in (got, want))
     assert got.shape == want.shape
+    assert equal_nan or not np.isnan(want).any()
     np.testing.assert_array_equal(got, want)
 
 

@@ -9,7 +9,7 @@ import torch
 import pixvox as pv
 from pixvox import _core
 from pixvox.fields import Trainer
-from support import keep_gpu_busy, on, small_field, smooth_batch
+from support import assert_close, keep_gpu_busy, on, small_field, smooth_batch
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_a_call_runs_on_pytorchs_current_stream(torch_cuda, case):
         late.copy_(values)
         got = field(late).cpu()
 
-    np.testing.assert_array_equal(got, want)
+    assert_close(got, want, 0)
 
 
 def test_our_stream_waits_for_pytorch_and_pytorch_for_it(torch_cuda, case):
@@ -51,7 +51,7 @@ def test_our_stream_waits_for_pytorch_and_pytorch_for_it(torch_cuda, case):
         got = field(late)
     late.zero_()
 
-    np.testing.assert_array_equal(got.cpu(), want)
+    assert_close(got, want, 0)
 
 
 def test_an_export_waits_for_our_stream(torch_cuda):
@@ -69,7 +69,7 @@ def test_an_export_waits_for_our_stream(torch_cuda):
 
 def test_strided_tensors_on_the_gpu(torch_cuda, case):
     field, x, want = case
-    np.testing.assert_array_equal(field(torch.tensor(x.T.copy()).cuda().T).cpu(), want)
+    assert_close(field(torch.tensor(x.T.copy()).cuda().T), want, 0)
 
 
 def test_steps_inside_pytorchs_capture_outlive_their_trainer(torch_cuda, rng):
@@ -116,7 +116,7 @@ def test_cupy_on_its_own_stream(cupy, case):
         late[:] = values
         got = field(late)
         assert isinstance(got, cupy.ndarray)
-        np.testing.assert_array_equal(got.get(), want)
+        assert_close(got.get(), want, 0)
 
 
 def test_the_cuda_array_interface_in_both_directions(cupy, cuda):
@@ -147,6 +147,6 @@ def test_jax_arrays_come_back_as_jax_arrays_and_are_never_written(case):
     got = field(jax.numpy.asarray(x))
 
     assert isinstance(got, jax.Array)
-    np.testing.assert_array_equal(got, want)
+    assert_close(got, want, 0)
     with pytest.raises(ValueError, match="out is read-only"):
         field(jax.numpy.asarray(x), out=got)

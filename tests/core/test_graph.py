@@ -35,7 +35,7 @@ def test_a_graph_keeps_its_buffers_through_free_temporary_memory(cuda, rng):
     bystander = pv.zeros(1 << 22, device=cuda)
     graph.replay()
 
-    np.testing.assert_array_equal(result.numpy(), want)
+    assert_close(result, want, 0)
     assert not bystander.numpy().any()
 
 

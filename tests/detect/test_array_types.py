@@ -58,4 +58,6 @@ def test_every_framework_gets_numpys_results_in_its_own_type(device, rng, framew
     converted = list(map(converter(framework, device), given))
     for got, want in zip(pipeline(*converted), pipeline(*given), strict=True):
         assert (type(got), type(want)) == (type(converted[0]), np.ndarray)
-        np.testing.assert_allclose(pv.asarray(got).numpy(), want, rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(
+            pv.asarray(got).numpy(), want, rtol=1e-4, atol=1e-4, equal_nan=False
+        )

@@ -35,8 +35,8 @@ def check(device, rng, shape, dtype, kernel, stride, padding, dilation=1):
     wide = exact(x)
     want = nhwc(functional.max_pool2d(nchw(wide).contiguous(), kernel, **window))
     want.backward(exact(dy))
-    assert_equal(y, want)
-    assert_equal(detect.max_pool(x, kernel, **window), want)
+    assert_equal(y, want, equal_nan=True)
+    assert_equal(detect.max_pool(x, kernel, **window), want, equal_nan=True)
     assert_rounded(dx, wide.grad, slack=2)
     assert_equal(dx[(wide.grad == 0).to(device)].unique(), wide.grad[wide.grad == 0].unique())
 

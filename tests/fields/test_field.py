@@ -4,7 +4,7 @@ import torch
 
 import pixvox as pv
 from pixvox.fields import MLP, Field, HashGrid
-from support import SMALL_GRID, SMALL_MLP, on, small_field
+from support import SMALL_GRID, SMALL_MLP, assert_close, on, small_field
 
 
 def test_results_come_back_in_the_callers_type(rng):
@@ -15,7 +15,7 @@ def test_results_come_back_in_the_callers_type(rng):
 
     assert [type(result) for result in results] == [np.ndarray, torch.Tensor, pv.Array]
     for result in results[1:]:
-        np.testing.assert_array_equal(result.numpy(), results[0])
+        assert_close(result, results[0], 0)
 
 
 def test_strided_and_negated_inputs_read_as_their_values(rng):
@@ -24,21 +24,23 @@ def test_strided_and_negated_inputs_read_as_their_values(rng):
     negated_view = torch.complex(torch.zeros(6, 2), -torch.from_numpy(x)).conj().imag
     assert negated_view.is_neg()
 
-    np.testing.assert_array_equal(field(np.asfortranarray(x)), field(x))
-    np.testing.assert_array_equal(field(x[::-1]), field(x)[::-1])
-    np.testing.assert_array_equal(field(negated_view), field(x))
+    assert_close(field(np.asfortranarray(x)), field(x), 0)
+    assert_close(field(x[::-1]), field(x)[::-1], 0)
+    assert_close(field(negated_view), field(x), 0)
 
 
 def test_seeds_give_the_same_parameters_on_every_device(device):
     first, again = (small_field(place, seed=5).get_params().numpy() for place in ("cpu", device))
-    np.testing.assert_array_equal(first, again)
+    assert_close(first, again, 0)
     assert (small_field(device, seed=6).get_params().numpy() != first).mean() > 0.99
 
 
 def test_get_params_is_a_copy(device):
     field = small_field(device)
+    before = field.get_params().numpy().copy()
     field.get_params().copy_from(np.zeros(field.n_params, np.float32))
-    assert field.get_params().numpy().any()
+    assert before.any()
+    assert_close(field.get_params(), before, 0)
 
 
 def test_out_refuses_what_it_cannot_safely_write():

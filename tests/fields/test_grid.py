@@ -179,7 +179,7 @@ def test_wild_coordinates_spoil_only_their_own_rows(backend, rng, n, grid):
     assert np.isnan(y[:3]).all()
     assert np.isfinite(y[3:7]).all()
     assert np.isnan(dparams).any()
-    np.testing.assert_array_equal(y[7:], clean[7:])
+    assert_close(y[7:], clean[7:], 0)
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_recorded_steps_follow_max_level(path, rng):
     def moves_the_finest_level():
         before = field.get_params().numpy()[finest:]
         trainer.step(*batch)
-        return (field.get_params().numpy()[finest:] != before).any()
+        return np.abs(field.get_params().numpy()[finest:] - before).max() > 0
 
     outcomes = []
     for fraction in (0.5, 1, 0.2, None):
@@ -116,6 +116,7 @@ def test_the_legacy_index_rule(path, rng, grid):
     want = oracle.differentiate(functools.partial(oracle_encodings.encode, legacy), x, *case)
     for ours, theirs in zip(old, want, strict=True):
         assert_close(ours, theirs, 1e-5)
+    assert np.isfinite(new[0]).all()
     assert not np.allclose(old[0], new[0])
     joined = lively_field(path[0], rng, 3, 2, legacy, SMALL_MLP, jit_fusion=path[1])
     check_field_against_oracle(path[0], rng, *joined, n=300)

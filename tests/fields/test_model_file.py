@@ -32,8 +32,8 @@ def test_a_model_moves_between_devices_whole(device, rng, tmp_path, encoding):
 
     assert (again.encoding, again.network) == (field.encoding, field.network)
     assert again.metadata == field.metadata
-    np.testing.assert_array_equal(again.get_params().numpy(), field.get_params().numpy())
-    np.testing.assert_array_equal(again(on(device, x)).numpy(), field(on(device, x)).numpy())
+    assert_close(again.get_params(), field.get_params(), 0)
+    assert_close(again(on(device, x)), field(on(device, x)), 0)
     assert_close(field(on(device, x)), on_cpu(x), network_tolerance(device))
 
 

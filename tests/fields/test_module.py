@@ -48,7 +48,7 @@ def test_hyperparams_rebuild_the_model(rng, n_dims, encoding):
     module = fields.create_encoding(n_dims, encoding, "float32")
     twin = fields.create_encoding(n_dims, module.hyperparams, "float32")
     x, params = rng.random((9, n_dims), np.float32), module.initialize_params()
-    np.testing.assert_array_equal(twin.inference(x, params), module.inference(x, params))
+    assert_close(twin.inference(x, params), module.inference(x, params), 0)
 
 
 def test_contexts_may_be_many_and_used_many_times(joined, device, rng):
@@ -62,7 +62,7 @@ def test_contexts_may_be_many_and_used_many_times(joined, device, rng):
     first, other, again = (module.backward(contexts[i], batches[i], params, g) for i in (0, 1, 0))
 
     for ours, theirs in zip(first, again, strict=True):
-        np.testing.assert_array_equal(ours.numpy(), theirs.numpy())
+        assert_close(ours, theirs, 0)
     assert not np.array_equal(first[0].numpy(), other[0].numpy())
     assert module.backward(contexts[0], batches[0], params, g, of_params=False)[0] is None
 
@@ -130,7 +130,7 @@ def test_a_saved_field_keeps_its_precision_biases_and_rule(device, rng, tmp_path
 
     loaded = Field.load(tmp_path / "model", device=device)
     assert (loaded.precision, loaded.encoding, loaded.network) == ("bfloat16", grid, field.network)
-    np.testing.assert_array_equal(loaded(x).numpy(), field(x).numpy())
+    assert_close(loaded(x), field(x), 0)
 
 
 def test_new_initial_parameters_continue_the_generator(device):

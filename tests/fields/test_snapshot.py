@@ -172,7 +172,7 @@ def test_a_bad_snapshot_is_named_and_changes_nothing(saved, damage, message):
     with pytest.raises(pv.FileError, match=f"cannot load '.*bad': .*{message}"):
         trainer.load_snapshot(path)
 
-    np.testing.assert_array_equal(trainer.field.get_params().numpy(), before)
+    assert_close(trainer.field.get_params(), before, 0)
     assert trainer.n_steps == 2
 
 

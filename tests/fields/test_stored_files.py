@@ -31,4 +31,4 @@ def test_the_trainer_that_made_it(device):
 
     assert (trainer.n_steps, trainer.learning_rate) == (300, np.float32(0.01))
     assert_close(field.get_params(), model.get_params(), 0)
-    assert trainer.get_gradient().numpy().any()
+    assert np.abs(trainer.get_gradient().numpy()).max() > 0

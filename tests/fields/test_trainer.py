@@ -132,7 +132,7 @@ def test_a_rate_of_zero_freezes_the_parameters(device, rng):
     trainer.step(*batch)
 
     assert trainer.learning_rate == 0
-    np.testing.assert_array_equal(trainer.field.get_params().numpy(), before)
+    assert_close(trainer.field.get_params(), before, 0)
 
 
 def test_backward_accumulates_and_forward_does_not(device, rng):
@@ -141,7 +141,7 @@ def test_backward_accumulates_and_forward_does_not(device, rng):
     trainer.backward(*batch)
     once, loss = trainer.get_gradient().numpy(), trainer.read_loss()
     trainer.forward(*smooth_batch(rng, 77))
-    assert trainer.read_loss() != loss
+    assert abs(trainer.read_loss() - loss) > 0
 
     trainer.backward(*batch)
 
@@ -156,7 +156,7 @@ def test_an_empty_batch_changes_nothing(device, rng):
     trainer.step(*smooth_batch(rng, 0))
 
     assert (trainer.read_loss(), trainer.n_steps) == (0, 1)
-    np.testing.assert_array_equal(trainer.field.get_params().numpy(), before)
+    assert_close(trainer.field.get_params(), before, 0)
 
 
 def test_strided_batches_equal_contiguous_ones(device, rng):

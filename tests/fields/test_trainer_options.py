@@ -71,7 +71,7 @@ def test_inference_params_are_the_fields(device, rng):
         call(x, targets, use_inference_params=True)
         assert trainer.read_loss() == pytest.approx(want, 1e-4)
         call(x, targets)
-        assert trainer.read_loss() != pytest.approx(want, 0.01)
+        assert abs(trainer.read_loss() - want) > 0.01 * want
 
 
 def test_perturbation_continues_the_generator_even_in_a_replayed_step(device):

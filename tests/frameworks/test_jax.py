@@ -77,7 +77,7 @@ def test_vmap_over_parameters_and_per_sample_parameter_gradients(case):
         case.params, case.x[:3]
     )
 
-    np.testing.assert_array_equal(mapped[1], case.field(-case.params, case.x))
+    assert_close(mapped[1], case.field(-case.params, case.x), 0)
     assert_close(each[2], jax.grad(lambda p: case.field(p, case.x[2]).sum())(case.params), 1e-6)
 
 

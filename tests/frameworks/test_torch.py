@@ -140,7 +140,7 @@ def test_max_level(case):
     coarse = case.module(case.x, max_level=0.3)
     assert torch.equal(case.module(case.x, torch.full(case.x.shape[:-1], 0.3)), coarse)
     (gradient,) = torch.autograd.grad(coarse.sum(), case.module.params)
-    assert gradient.any()
+    assert gradient.norm() > 0
     assert not gradient[-500:].any()
 
 
@@ -272,7 +272,7 @@ def test_memory_comes_from_pytorch(cuda):
     eikonal(*module.value_and_gradient(torch.rand(100_000, 3, device=cuda))).backward()
 
     use = _core.pool_use(cuda)
-    assert module.params.grad.any()
+    assert module.params.grad.norm() > 0
     assert use["peak"] <= use["in_use"] + 4096
 
 

@@ -146,5 +146,5 @@ def test_what_is_freed_while_work_is_in_flight_stays_valid(cuda, rng):
     gc.collect()
     successors = [pv.zeros(x.shape, device=cuda) for _ in range(8)]
 
-    np.testing.assert_array_equal(got.numpy(), want)
+    assert_close(got, want, 0)
     assert not any(array.numpy().any() for array in successors)

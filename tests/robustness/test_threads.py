@@ -91,7 +91,7 @@ def test_threads_that_share_a_tensor_share_its_maps(device, rng):
 
     for key, gradient in in_threads(device, both_ways):
         assert key is both_ways(0)[0]
-        np.testing.assert_array_equal(gradient, both_ways(0)[1])
+        assert_close(gradient, both_ways(0)[1], 0)
 
 
 def test_threads_that_fill_one_manager_keep_their_own_sites(device, rng):

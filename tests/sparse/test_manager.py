@@ -168,7 +168,7 @@ def test_default_maps_outlive_their_tensors_and_others_do_not(device, rng):
     assert manager.keys() == [*defaults, manager.origin()]
     assert not any(x.key._links_with(key) for key in manager.keys()[2:])
     loss.backward()
-    assert weight.grad.any()
+    assert weight.grad.norm() > 0
 
     alive = weakref.ref(manager), weakref.ref(x.key)
     del x, manager, defaults, loss
