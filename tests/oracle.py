@@ -1,5 +1,6 @@
 """The fields' formulas in float64 PyTorch. Gradients come from autograd."""
 
+import functools
 import math
 
 import numpy as np
@@ -68,6 +69,10 @@ def differentiate(function, x, params, output_gradient):
         y, (params, x), torch.tensor(output_gradient).double(), materialize_grads=True
     )
     return y.detach().numpy(), *(gradient.detach().numpy() for gradient in gradients)
+
+
+def differentiate_encoding(encoding, x, params, output_gradient):
+    return differentiate(functools.partial(encode, encoding), x, params, output_gradient)
 
 
 def differentiate_twice(function, x, params, output_gradient, direction, extra=0.0):

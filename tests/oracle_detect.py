@@ -58,6 +58,16 @@ def match(boxes, labels, offsets, anchors, threshold=0.5):
     return targets, classes
 
 
+def join_heads(heads, anchors_per_cell, widths):
+    """On tensors with channels last, by views that autograd follows."""
+    values = sum(widths)
+    levels = [
+        head.permute(0, 3, 1, 2)[:, : values * count].unflatten(1, (values, count)).flatten(2)
+        for head, count in zip(heads, anchors_per_cell, strict=True)
+    ]
+    return torch.cat(levels, 2).split([int(width) for width in widths], 1)
+
+
 def multibox_loss(deltas, logits, targets, labels, ratio=3):
     """On tensors, so that autograd gives the gradients."""
     total = 0 * (deltas.sum() + logits.sum())

@@ -27,6 +27,11 @@ def pcg_output(number, seed=1337):
     return (mixed >> rotation | mixed << (32 - rotation)) % 2**32
 
 
+def pcg_uniform(number, seed=1337):
+    """The fraction that the top 23 bits of that output make."""
+    return (pcg_output(number, seed) >> 9) / 2**23
+
+
 def grid_levels(grid, n_dims):
     """Yield each level's scale, resolution, size, whether it is hashed, and its indexed axes."""
     is_hash = isinstance(grid, fields.HashGrid)

@@ -45,6 +45,10 @@ def rows_at(sites, wanted):
     )
 
 
+def first_occurrences(rows):
+    return np.sort(np.unique(rows, axis=0, return_index=True)[1])
+
+
 def taken(features, rows, fill=0.0):
     return torch.cat([features, features.new_full((1, features.shape[1]), fill)])[rows]
 

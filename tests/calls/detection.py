@@ -167,35 +167,31 @@ def head_arguments(draw):
     return {"first": first, "second": second, "anchors_per_cell": per_cell, "widths": widths}
 
 
-def joined(first, second, anchors_per_cell, widths):
-    values = sum(widths)
-    levels = [
-        nchw(head)[:, : values * count].unflatten(1, (values, count)).flatten(2)
-        for head, count in zip((first, second), anchors_per_cell, strict=True)
-    ]
-    return torch.cat(levels, 2).split([int(width) for width in widths], 1)
-
-
 @maker
 def join_heads(draw):
     def join(first, second, **layout):
         return detect.join_heads([first, second], **layout)
 
-    return Call(join, joined, head_arguments(draw))
+    def expected(first, second, **layout):
+        return oracle.join_heads([first, second], **layout)
+
+    return Call(join, expected, head_arguments(draw))
 
 
 @maker
 def join_heads_backward(draw):
     given = head_arguments(draw)
     heads = [leaf(exact(given[name])) for name in ("first", "second")]
-    parts = joined(*heads, given["anchors_per_cell"], given["widths"])
+    parts = oracle.join_heads(heads, given["anchors_per_cell"], given["widths"])
 
     def backward(first, second):
         shapes = [head.shape for head in heads]
         return detect.join_heads_backward([first, second], shapes, given["anchors_per_cell"])
 
     def expected(first, second):
-        outputs = joined(*heads, given["anchors_per_cell"], [first.shape[1], second.shape[1]])
+        outputs = oracle.join_heads(
+            heads, given["anchors_per_cell"], [first.shape[1], second.shape[1]]
+        )
         return torch.autograd.grad(outputs, heads, [first, second])
 
     return Call(

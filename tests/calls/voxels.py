@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from calls.call import Call, collector
-from oracle_sparse import cloud, convolve, cube, neighbours, rows_at, taken
+from oracle_sparse import cloud, convolve, cube, first_occurrences, neighbours, rows_at, taken
 from pixvox import sparse
 from pixvox.sparse import SparseTensor, TensorField
 
@@ -79,7 +79,7 @@ def rows(draw, least=0):
 
 def distinct(sites):
     sites = np.asarray(sites).astype(np.int64)
-    return sites[np.sort(np.unique(sites, axis=0, return_index=True)[1])]
+    return sites[first_occurrences(sites)]
 
 
 def reduced(features, groups, mode):

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+import oracle_detect as oracle
 import pixvox as pv
 import pixvox.torch as fused
 from detect_support import assert_equal, in_each_dtype, nchw, normal
@@ -13,14 +14,6 @@ SHAPES, ANCHORS, WIDTHS = (
 )
 
 
-def by_views(heads):
-    rows = [
-        nchw(h)[:, : 33 * n].reshape(3, 33, h.shape[1] * h.shape[2] * n)
-        for h, n in zip(heads, ANCHORS, strict=True)
-    ]
-    return torch.cat(rows, 2).split(WIDTHS, 1)
-
-
 @in_each_dtype
 def test_both_ways_equal_pytorchs_views(device, rng, dtype):
     heads = [normal(rng, shape, device, dtype) for shape in SHAPES]
@@ -29,7 +22,7 @@ def test_both_ways_equal_pytorchs_views(device, rng, dtype):
     gradients = [normal(rng, part.shape, device, dtype) for part in parts]
     of_heads = detect.join_heads_backward(gradients, SHAPES, ANCHORS)
 
-    want = by_views([head.requires_grad_() for head in heads])
+    want = oracle.join_heads([head.requires_grad_() for head in heads], ANCHORS, WIDTHS)
     for got, wanted in zip(
         [*parts, *of_heads], [*want, *torch.autograd.grad(want, heads, gradients)], strict=True
     ):
@@ -63,9 +56,8 @@ def test_the_module_trains_through_one_result_alone(device, rng, compiles):
         join([nchw(head).contiguous() for head in heads])[1].square().sum(), heads
     )
 
-    for ours, theirs in zip(
-        got, torch.autograd.grad(by_views(heads)[1].square().sum(), heads), strict=True
-    ):
+    want = torch.autograd.grad(oracle.join_heads(heads, ANCHORS, WIDTHS)[1].square().sum(), heads)
+    for ours, theirs in zip(got, want, strict=True):
         assert_equal(ours, theirs)
 
 

@@ -1,12 +1,9 @@
 """The encodings without parameters, and composites."""
 
-import functools
-
 import numpy as np
 import pytest
 
 import oracle
-import oracle_encodings
 from encoding_cases import every_case
 from pixvox import ConfigError
 from pixvox.fields import (
@@ -40,7 +37,7 @@ def test_alone_it_matches_the_oracle(backend, rng, n_dims, encoding, n):
 
     got = run_encoding(backend, encoding, x, params, g)
 
-    want = oracle.differentiate(functools.partial(oracle_encodings.encode, encoding), x, params, g)
+    want = oracle.differentiate_encoding(encoding, x, params, g)
     for ours, theirs in zip(got, want, strict=True):
         assert_close(ours, theirs, 2e-5 if backend[1] == np.float32 else 1e-3)
 
@@ -61,7 +58,7 @@ def test_a_blob_wraps_once_around_the_unit_interval(backend, rng, n_bins):
 
     got = run_encoding(backend, encoding, x, params, g)
 
-    want = oracle.differentiate(functools.partial(oracle_encodings.encode, encoding), x, params, g)
+    want = oracle.differentiate_encoding(encoding, x, params, g)
     assert_close(got[0], want[0], 2e-5 if backend[1] == np.float32 else 1e-3)
     assert_close(got[2], want[2], 1e-4)
 

@@ -1,5 +1,4 @@
 import dataclasses
-import functools
 
 import numpy as np
 import pytest
@@ -18,7 +17,7 @@ MIXED_GRID = HashGrid(n_levels=5, log2_hashmap_size=19, base_resolution=13, per_
 
 def check_against_oracle(backend, grid, x, params, g):
     y, dparams, dx = run_encoding(backend, grid, x, params, g)
-    want = oracle.differentiate(functools.partial(oracle_encodings.encode, grid), x, params, g)
+    want = oracle.differentiate_encoding(grid, x, params, g)
 
     assert_close(y, want[0], 1e-6 if backend[1] == np.float32 else 5e-4)
     assert_close(dparams, want[1], 1e-4)
@@ -72,9 +71,9 @@ def test_stochastic_interpolation_gives_each_gradient_to_one_drawn_corner(backen
 
     want = np.zeros(len(params))
     for level, (offset, resolution) in enumerate([(0, 4), (16, 8)]):
-        draws = [oracle_encodings.pcg_output(row + 512 * level) >> 9 for row in range(len(x))]
+        draws = [oracle_encodings.pcg_uniform(row + 512 * level) for row in range(len(x))]
         cell, fraction = np.divmod((resolution - 1) * x.astype(float) + 0.5, 1)
-        vertex = (cell + (np.array(draws)[:, None] / 2**23 < fraction)).astype(int)
+        vertex = (cell + (np.array(draws)[:, None] < fraction)).astype(int)
         np.add.at(want, offset + vertex @ [1, resolution], g[:, level])
     assert_close(dparams, want, 1e-6)
 

@@ -113,7 +113,7 @@ def test_the_legacy_index_rule(path, rng, grid):
 
     old, new = (run_encoding((path[0], np.float32), rule, x, *case) for rule in (legacy, grid))
 
-    want = oracle.differentiate(functools.partial(oracle_encodings.encode, legacy), x, *case)
+    want = oracle.differentiate_encoding(legacy, x, *case)
     for ours, theirs in zip(old, want, strict=True):
         assert_close(ours, theirs, 1e-5)
     assert np.isfinite(new[0]).all()
@@ -180,7 +180,7 @@ def test_deterministic_gradients_are_as_accurate(device, rng, magnitude, spread)
         on(device, x), on(device, params), on(device, g), deterministic=True
     )
 
-    want = oracle.differentiate(functools.partial(oracle_encodings.encode, grid), x, params, g)[1]
+    want = oracle.differentiate_encoding(grid, x, params, g)[1]
     assert_close(got, want, 1e-4)
     assert (got.numpy() != 0).sum() > 0.99 * (want != 0).sum()
 

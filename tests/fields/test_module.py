@@ -139,5 +139,5 @@ def test_new_initial_parameters_continue_the_generator(device):
 
     field.initialize_params()
 
-    u = (oracle_encodings.pcg_output(count, first_seed) >> 9) / 2**23
+    u = oracle_encodings.pcg_uniform(count, first_seed)
     assert field.get_params().numpy()[0] == pytest.approx((2 * u - 1) * (6 / 48) ** 0.5, abs=1e-6)

@@ -86,12 +86,7 @@ def test_perturbation_continues_the_generator_even_in_a_replayed_step(device):
         draws = [
             field.n_params + 4096 * step + 4 * (e % 1024) + e // 1024 for e in range(0, 4096, 16)
         ]
-        u = (
-            np.array(
-                [oracle_encodings.pcg_output(draw, field._generator_seed) >> 9 for draw in draws]
-            )
-            / 2**23
-        )
+        u = np.array([oracle_encodings.pcg_uniform(draw, field._generator_seed) for draw in draws])
         assert trainer.read_loss() == pytest.approx(
             np.square(0.551328895 * 0.5 * np.log(u / (1 - u))).mean(), 1e-4
         )

@@ -25,13 +25,17 @@ def grid_tensor(rng, dimension, density, channels, device):
     return tensor_on(rng, rng.permutation(np.argwhere(is_site)).astype(np.int32), channels, device)
 
 
+def margins(size, dilation):
+    """How far the kernel reaches before its site, along the batch index and each axis."""
+    return [0, *(d * (k // 2) if k % 2 else 0 for k, d in zip(size, dilation, strict=True))]
+
+
 def padded_grid(features, sites, size, dilation, fill=0.0):
     """Index i of a plain dense layer's result is then the window at coordinate i."""
-    before = [d * (k // 2) if k % 2 else 0 for k, d in zip(size, dilation, strict=True)]
     grid = features.new_full(
         (2, *[SIDE + d * k for k, d in zip(size, dilation, strict=True)], features.shape[1]), fill
     )
-    return grid.index_put(tuple(torch.tensor(np.add(sites, [0, *before])).T), features).movedim(
+    return grid.index_put(tuple(torch.tensor(sites + margins(size, dilation)).T), features).movedim(
         -1, 1
     )
 
@@ -82,8 +86,7 @@ def test_generative_convolution(device, geometry):
         spread = getattr(F, f"conv_transpose{len(size)}d")(
             grid, kernel, stride=stride, dilation=dilation
         )
-        before = [d * (k // 2) if k % 2 else 0 for k, d in zip(size, dilation, strict=True)]
-        return read(spread, np.add(sites_of(y), [0, *before]))
+        return read(spread, sites_of(y) + margins(size, dilation))
 
     check(rng, y.features, [x.features, weight], dense)
 

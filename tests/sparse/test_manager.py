@@ -8,14 +8,10 @@ import pytest
 import torch
 
 import pixvox as pv
-from oracle_sparse import cloud, random, sites_of, tensor_on
+from oracle_sparse import cloud, first_occurrences, random, sites_of, tensor_on
 from pixvox import sparse
 
 LOW, HIGH = -(2**31), 2**31 - 1
-
-
-def first_occurrences(rows):
-    return np.sort(np.unique(rows, axis=0, return_index=True)[1])
 
 
 @pytest.mark.parametrize("dimension", range(1, 8))

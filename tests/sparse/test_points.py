@@ -5,7 +5,17 @@ import pytest
 import torch
 
 import pixvox as pv
-from oracle_sparse import check, cloud, cube, random, rows_at, sites_of, taken, tensor_on
+from oracle_sparse import (
+    check,
+    cloud,
+    cube,
+    first_occurrences,
+    random,
+    rows_at,
+    sites_of,
+    taken,
+    tensor_on,
+)
 from pixvox import sparse
 
 
@@ -37,9 +47,7 @@ def test_quantize_divides_in_the_points_precision(device, rng, dtype, size):
 
     want = np.floor(points / np.asarray(size, np.float64 if dtype == np.int64 else dtype))
     np.testing.assert_array_equal(voxels.coordinates.numpy()[voxels.inverse_mapping.numpy()], want)
-    np.testing.assert_array_equal(
-        voxels.unique_index.numpy(), np.sort(np.unique(want, axis=0, return_index=True)[1])
-    )
+    np.testing.assert_array_equal(voxels.unique_index.numpy(), first_occurrences(want))
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
