@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pixvox as pv
 from pixvox.fields import MLP, Field, HashGrid
 from pixvox.fields._native import build_model
 
+ROOT = Path(__file__).parents[1]
 SMALL_GRID = HashGrid(n_levels=6, log2_hashmap_size=9, base_resolution=4, per_level_scale=1.7)
 SMALL_MLP = MLP(n_neurons=32, n_hidden_layers=2)
 
@@ -20,6 +22,20 @@ def on(device, array, dtype=np.float32):
 
 def poisoned(device, shape, dtype=np.float32):
     return on(device, np.full(shape, np.nan), dtype)
+
+
+def converter(framework, device):
+    """Return a function that moves a NumPy array into a framework, on the device."""
+    if framework == "pixvox":
+        return lambda array: pv.asarray(array, device)
+    if framework == "numpy":
+        return np.asarray
+    if framework == "cupy":
+        if device == "cpu":
+            pytest.skip("CuPy has no host arrays")
+        return pytest.importorskip("cupy").asarray
+    jax = pytest.importorskip("jax")
+    return lambda array: jax.device_put(array, jax.devices("cpu" if device == "cpu" else "gpu")[0])
 
 
 def half_exact(array):

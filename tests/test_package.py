@@ -2,15 +2,12 @@ import inspect
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 
 import pixvox as pv
-from support import run_python
-
-ROOT = Path(__file__).parents[1]
+from support import ROOT, run_python
 
 
 def test_the_stubs_describe_the_real_extension(tmp_path):

@@ -4,17 +4,7 @@ import pytest
 import pixvox as pv
 from detect_support import random_boxes
 from pixvox import detect
-
-
-def converter(framework, device):
-    if framework == "pixvox":
-        return lambda array: pv.asarray(array, device)
-    if framework == "cupy":
-        if device == "cpu":
-            pytest.skip("CuPy has no host arrays")
-        return pytest.importorskip("cupy").asarray
-    jax = pytest.importorskip("jax")
-    return lambda array: jax.device_put(array, jax.devices("cpu" if device == "cpu" else "gpu")[0])
+from support import converter
 
 
 def pipeline(images, weight, boxes, labels, offsets, deltas, logits, scores):

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +13,16 @@ from encoding_cases import CASES
 from pixvox import _jit, fields
 from pixvox.fields import MLP, OneBlob, Trainer
 from pixvox.fields._native import build_model
-from support import SMALL_GRID, SMALL_MLP, assert_close, lively_field, on, small_field, smooth_batch
+from support import (
+    ROOT,
+    SMALL_GRID,
+    SMALL_MLP,
+    assert_close,
+    lively_field,
+    on,
+    small_field,
+    smooth_batch,
+)
 
 pytestmark = pytest.mark.usefixtures("nvrtc")
 
@@ -189,7 +197,7 @@ def test_a_device_functions_name_stays_a_name_and_its_network_is_fused():
 
 def test_the_example_draws_its_torus(cuda, tmp_path):
     pytest.importorskip("cupy")
-    example = Path(__file__).parents[2] / "examples" / "field_in_your_kernel.py"
+    example = ROOT / "examples" / "field_in_your_kernel.py"
     subprocess.run([sys.executable, example, tmp_path / "out.png"], check=True)
 
     depths = 1 - np.asarray(Image.open(tmp_path / "out.png")) / 255

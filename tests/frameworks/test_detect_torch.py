@@ -2,7 +2,6 @@ import copy
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,7 +25,7 @@ from detect_support import (
     tensor,
 )
 from pixvox.torch._compilation import HAS_OPERATORS
-from support import assert_close, require_autocast
+from support import ROOT, assert_close, require_autocast
 
 ANCHORS = pv.detect.default_boxes([pv.detect.AnchorLevel(6, 50, [(90, 90)])])
 LAST = torch.channels_last
@@ -274,7 +273,7 @@ def test_a_refused_batch_leaves_the_statistics_alone():
 @pytest.mark.parametrize("layers", ["pixvox", "torch"])
 def test_the_example_trains_scores_and_draws(device, shared, tmp_path, layers):
     pytest.importorskip("pycocotools")
-    script = Path(__file__).parents[2] / "examples/train_ssd.py"
+    script = ROOT / "examples/train_ssd.py"
     options = (
         f"--device {device} --layers {layers} --steps 2 --batch 2 --test-images 2 -o found.png"
     )

@@ -2,13 +2,12 @@ import os
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import torch
 
-from support import assert_close
+from support import ROOT, assert_close
 
-SCRIPT = Path(__file__).parents[2] / "examples/train_distributed.py"
+SCRIPT = ROOT / "examples/train_distributed.py"
 
 
 def test_two_processes_get_the_gradients_of_the_joined_batch(tmp_path):

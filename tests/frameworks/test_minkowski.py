@@ -3,7 +3,6 @@
 import copy
 import os
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ import torch
 
 import pixvox.compat.minkowski as ME
 from oracle_sparse import assert_near, cloud
-from support import run_python
+from support import ROOT, run_python
 
 MF, Mode, nn = ME.MinkowskiFunctional, ME.SparseTensorQuantizationMode, torch.nn
 
@@ -29,7 +28,7 @@ def field(device, rng):
 
 
 def test_the_original_names_import():
-    packaging = Path(__file__).parents[2] / "packaging/minkowski"
+    packaging = ROOT / "packaging/minkowski"
     paths = os.pathsep.join([str(packaging), os.environ.get("PYTHONPATH", "")])
     result = run_python(
         """

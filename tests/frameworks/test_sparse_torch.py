@@ -4,7 +4,6 @@ import gc
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -15,7 +14,7 @@ import pixvox.compat.minkowski as ME
 import pixvox.torch as layers
 from oracle_sparse import assert_near, cloud, tensor_on
 from pixvox import _core, sparse
-from support import require_autocast
+from support import ROOT, require_autocast
 
 
 def small_network(width=48):
@@ -238,7 +237,7 @@ def test_converting_to_synchronised_norm_keeps_the_state():
 def test_the_examples_run_and_draw(device, shared, tmp_path, example, scan, options, printed):
     if example == "complete_shape":
         pytest.importorskip("trimesh")
-    script = Path(__file__).parents[2] / f"examples/{example}.py"
+    script = ROOT / f"examples/{example}.py"
     command = [
         sys.executable,
         script,

@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,7 +23,7 @@ from pixvox.fields import _checkpoint
 from pixvox.torch import _autograd
 from pixvox.torch._compilation import HAS_OPERATORS
 from records import MODULE_CASES, assert_matches_record, load, with_pattern
-from support import assert_close, run_python
+from support import ROOT, assert_close, run_python
 
 GRID = {"otype": "HashGrid", "n_levels": 4, "log2_hashmap_size": 8, "base_resolution": 4}
 NETWORK = {"otype": "FullyFusedMLP", "n_neurons": 16, "n_hidden_layers": 1, "activation": "Tanh"}
@@ -240,9 +239,7 @@ assert torch.equal(twin(x), module(x))
 @pytest.fixture
 def installed(tmp_path):
     """An environment in which `import tinycudann` works."""
-    source = shutil.copytree(
-        Path(__file__).parents[2] / "packaging" / "tinycudann", tmp_path / "source"
-    )
+    source = shutil.copytree(ROOT / "packaging" / "tinycudann", tmp_path / "source")
     offline = ["--no-deps", "--no-index", "--no-build-isolation"]
     subprocess.run(
         [

@@ -7,7 +7,7 @@ import torch
 import pixvox as pv
 from oracle_sparse import assert_near, cloud
 from pixvox import sparse
-from support import run_python
+from support import converter, run_python
 
 
 def network(sites):
@@ -22,16 +22,8 @@ def network(sites):
 
 @pytest.mark.parametrize("framework", ["pixvox", "native", "jax"])
 def test_vjp_equals_autograd(device, rng, framework):
-    if framework == "jax":
-        jax = pytest.importorskip("jax")
-        where = jax.devices("cpu" if device == "cpu" else "gpu")[0]
-    convert = {
-        "pixvox": lambda array: pv.asarray(array, device),
-        "native": np.asarray
-        if device == "cpu"
-        else lambda a: pytest.importorskip("cupy").asarray(a),
-        "jax": lambda array: jax.device_put(array, where),
-    }[framework]
+    native = "numpy" if device == "cpu" else "cupy"
+    convert = converter(native if framework == "native" else framework, device)
     sites = np.concatenate([cloud(rng, 200)] * 2)
     shapes = (400, 4), (8, 4, 4), (8, 4, 4), (4,), (200, 8)
     *arrays, upstream = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
