@@ -2,9 +2,19 @@ import numpy as np
 import pytest
 import torch
 
+import oracle
+import oracle_encodings
 import pixvox as pv
 from pixvox.fields import MLP, Field, HashGrid
-from support import SMALL_GRID, SMALL_MLP, assert_close, on, small_field
+from support import (
+    SMALL_GRID,
+    SMALL_MLP,
+    assert_close,
+    lively_field,
+    network_tolerance,
+    on,
+    small_field,
+)
 
 
 def test_results_come_back_in_the_callers_type(rng):
@@ -112,3 +122,33 @@ def test_the_published_parameter_count():
     grid = HashGrid(per_level_scale=128 ** (1 / 15))
     field = Field(3, 16, encoding=grid, network=MLP(n_neurons=64, n_hidden_layers=1), device="cpu")
     assert field.n_params == 12_199_312
+
+
+def test_layers_can_be_inspected(device, rng):
+    field, params = lively_field(
+        device, rng, 2, 3, SMALL_GRID, MLP(n_neurons=16, n_hidden_layers=1, activation="Tanh")
+    )
+    x = rng.random((50, 2), np.float32)
+    encoded = (
+        oracle_encodings.encode(SMALL_GRID, oracle.leaf(x), oracle.leaf(params[512:]), 16)
+        .detach()
+        .numpy()
+    )
+    hidden = np.tanh(encoded @ params[:256].reshape(16, 16).T)
+
+    for layer, want in enumerate([encoded, hidden, field(on(device, x))]):
+        assert_close(field.activations(on(device, x), layer), want, network_tolerance(device))
+    colours = field.visualize_activation(on(device, x), 1, 99, rgba=True)
+    assert_close(colours[:, 1] - colours[:, 0], hidden[:, 15], network_tolerance(device))
+    with pytest.raises(ValueError, match="layer is 3; expected 0 to 2"):
+        field.activations(on(device, x), 3)
+
+
+def test_new_initial_parameters_continue_the_generator(device):
+    field = small_field(device)
+    first_seed, count = field._generator_seed, field.n_params
+
+    field.initialize_params()
+
+    u = oracle_encodings.pcg_uniform(count, first_seed)
+    assert field.get_params().numpy()[0] == pytest.approx((2 * u - 1) * (6 / 48) ** 0.5, abs=1e-6)

@@ -6,8 +6,16 @@ import safetensors
 import safetensors.numpy
 
 import pixvox as pv
-from pixvox.fields import DenseGrid, Field, Identity, Trainer
-from support import SMALL_GRID, assert_close, network_tolerance, on, small_field, smooth_batch
+from pixvox.fields import MLP, DenseGrid, Field, Identity, TiledGrid, Trainer
+from support import (
+    SMALL_GRID,
+    assert_close,
+    lively_field,
+    network_tolerance,
+    on,
+    small_field,
+    smooth_batch,
+)
 
 
 @pytest.fixture
@@ -35,6 +43,20 @@ def test_a_model_moves_between_devices_whole(device, rng, tmp_path, encoding):
     assert_close(again.get_params(), field.get_params(), 0)
     assert_close(again(on(device, x)), field(on(device, x)), 0)
     assert_close(field(on(device, x)), on_cpu(x), network_tolerance(device))
+
+
+def test_a_saved_field_keeps_its_precision_biases_and_rule(device, rng, tmp_path):
+    grid = TiledGrid(n_levels=3, base_resolution=3, index_rule="Legacy")
+    field, _ = lively_field(
+        device, rng, 3, 2, grid, MLP(n_neurons=9, bias=True), precision="bfloat16"
+    )
+    x = on(device, rng.random((7, 3)))
+
+    field.save(tmp_path / "model")
+
+    loaded = Field.load(tmp_path / "model", device=device)
+    assert (loaded.precision, loaded.encoding, loaded.network) == ("bfloat16", grid, field.network)
+    assert_close(loaded(x), field(x), 0)
 
 
 def test_version_1_loads_as_the_manual_describes_it(tmp_path):

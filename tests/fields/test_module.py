@@ -2,20 +2,15 @@ import numpy as np
 import pytest
 import torch
 
-import oracle
 import oracle_encodings
 import pixvox as pv
 from encoding_cases import every_case
 from pixvox import fields
-from pixvox.fields import MLP, Field
 from support import (
     SMALL_GRID,
     SMALL_MLP,
     assert_close,
-    lively_field,
-    network_tolerance,
     on,
-    small_field,
 )
 
 
@@ -97,47 +92,3 @@ def test_misaligned_parameters_and_half_inputs_work(device):
 
     assert y.dtype == torch.bfloat16
     assert torch.equal(y, module.inference(x.float(), padded[1:].clone()))
-
-
-def test_layers_can_be_inspected(device, rng):
-    field, params = lively_field(
-        device, rng, 2, 3, SMALL_GRID, MLP(n_neurons=16, n_hidden_layers=1, activation="Tanh")
-    )
-    x = rng.random((50, 2), np.float32)
-    encoded = (
-        oracle_encodings.encode(SMALL_GRID, oracle.leaf(x), oracle.leaf(params[512:]), 16)
-        .detach()
-        .numpy()
-    )
-    hidden = np.tanh(encoded @ params[:256].reshape(16, 16).T)
-
-    for layer, want in enumerate([encoded, hidden, field(on(device, x))]):
-        assert_close(field.activations(on(device, x), layer), want, network_tolerance(device))
-    colours = field.visualize_activation(on(device, x), 1, 99, rgba=True)
-    assert_close(colours[:, 1] - colours[:, 0], hidden[:, 15], network_tolerance(device))
-    with pytest.raises(ValueError, match="layer is 3; expected 0 to 2"):
-        field.activations(on(device, x), 3)
-
-
-def test_a_saved_field_keeps_its_precision_biases_and_rule(device, rng, tmp_path):
-    grid = fields.TiledGrid(n_levels=3, base_resolution=3, index_rule="Legacy")
-    field, _ = lively_field(
-        device, rng, 3, 2, grid, MLP(n_neurons=9, bias=True), precision="bfloat16"
-    )
-    x = on(device, rng.random((7, 3)))
-
-    field.save(tmp_path / "model")
-
-    loaded = Field.load(tmp_path / "model", device=device)
-    assert (loaded.precision, loaded.encoding, loaded.network) == ("bfloat16", grid, field.network)
-    assert_close(loaded(x), field(x), 0)
-
-
-def test_new_initial_parameters_continue_the_generator(device):
-    field = small_field(device)
-    first_seed, count = field._generator_seed, field.n_params
-
-    field.initialize_params()
-
-    u = oracle_encodings.pcg_uniform(count, first_seed)
-    assert field.get_params().numpy()[0] == pytest.approx((2 * u - 1) * (6 / 48) ** 0.5, abs=1e-6)

@@ -20,6 +20,7 @@ from pixvox.fields import (
 from support import (
     assert_close,
     half_exact,
+    lively_field,
     network_tolerance,
     on,
     small_field,
@@ -245,3 +246,24 @@ def test_a_grid_of_more_than_2_31_parameters_trains(cuda, rng):
     assert_close(field(on(cuda, x)), targets, 0.05)
     del field, trainer
     pv.free_temporary_memory()
+
+
+def test_small_gradients_survive(path, rng):
+    device, compiles = path
+    grid = HashGrid(n_levels=8, log2_hashmap_size=15, per_level_scale=1.5)
+    field, params = lively_field(
+        device, rng, 3, 1, grid, MLP(n_neurons=64, n_hidden_layers=2), jit_fusion=compiles
+    )
+    x = oracle.away_from_kinks(field, params, rng, 65_536)
+    targets, pdf = rng.random((len(x), 1), np.float32), np.full((len(x), 1), 100, np.float32)
+    trainer = Trainer(field, loss=L2())
+
+    trainer.backward(x, targets, pdf=pdf)
+
+    split = oracle.n_matrix_params(field)
+    got, want = (
+        trainer.get_gradient().numpy()[split:],
+        oracle.loss_and_gradient(field, L2(), x, targets, params, pdf)[1][split:],
+    )
+    assert_close(got, want, network_tolerance(device))
+    assert (got != 0).sum() > 0.999 * (want != 0).sum()

@@ -1,0 +1,85 @@
+"""The drop-in's `utils`: quantising, hashing, initial values and collation."""
+
+import numpy as np
+import pytest
+import torch
+
+import pixvox.compat.minkowski as ME
+from oracle_sparse import cloud
+
+
+def test_sparse_quantize_returns_the_original_types():
+    points, features, labels = (
+        np.array([[0.9], [0.1], [0.6], [0.2]])[::-1],
+        np.arange(4.0)[:, None],
+        np.array([7, 1, 7, 2]),
+    )
+    quantize = ME.utils.sparse_quantize
+
+    voxels, kept, index = quantize(points, features, return_index=True, quantization_size=0.5)
+    assert (voxels.dtype, type(kept), index.dtype) == (torch.int32, np.ndarray, torch.int64)
+    labelled = quantize(points, features, labels, return_inverse=True, quantization_size=0.5)
+    assert {type(part) for part in labelled} == {np.ndarray}
+    assert [part.tolist() for part in labelled] == [[[0], [1]], [[0], [1]], [7, -100], [0, 1, 0, 1]]
+    assert quantize(points, labels=labels, return_maps_only=True).tolist() == [0]
+    assert quantize(torch.tensor([[-0.5, 1.5]])).tolist() == [[-1, 1]]
+
+
+def test_hashes_and_initial_values():
+    rows = np.array([[1, -2], [3, 0], [1, -1]])
+    assert ME.utils.ravel_hash_vec(rows).tolist() == [0, 8, 1]
+    assert ME.utils.fnv_hash_vec(np.frombuffer(b"foobar", np.uint8)[None]).tolist() == [
+        0x340D8765A4DDA9C2
+    ]
+    assert [
+        part.tolist()
+        for part in ME.utils.unique_coordinate_map(torch.tensor([[1, 2], [0, 0], [1, 2]]))
+    ] == [[0, 1], [0, 1, 0]]
+    torch.manual_seed(0)
+    for shape, mode, fan in (((27, 40, 90), "fan_out", 27 * 90), ((400, 90), "fan_in", 90)):
+        assert ME.utils.kaiming_normal_(torch.empty(shape), mode=mode).std() == pytest.approx(
+            (2 / fan) ** 0.5, rel=0.02
+        )
+
+
+def test_collation():
+    samples = [
+        (np.full((n, 2), -0.5), torch.ones(n, 1), name)
+        for n, name in ((2, "a"), (1, "b"), (5, "c"))
+    ]
+    with pytest.warns(UserWarning, match="only 2 of 3"):
+        sites, features, labels = ME.utils.SparseCollation(7)(samples)
+    assert (sites.tolist(), len(features), labels) == (
+        [[0, -1, -1]] * 2 + [[1, -1, -1]],
+        3,
+        ["a", "b"],
+    )
+    assert ME.utils.batch_sparse_collate([samples[1][:2]], torch.float32)[0].tolist() == [
+        [0, -0.5, -0.5]
+    ]
+    with pytest.raises(ValueError, match="coords holds NaN"):
+        ME.utils.batched_coordinates([np.array([[np.nan]])])
+
+
+class Scans(torch.utils.data.Dataset):
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        points = np.random.default_rng(index).random((70_000, 3))
+        return ME.utils.sparse_quantize(points, points, points[:, 0] // 0.3, quantization_size=0.1)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forked_workers_voxelise_and_collate_after_the_parent_has(device, rng):
+    ME.SparseTensor(torch.ones(200, 4), torch.tensor(cloud(rng, 200)), device=device)
+    options = {"batch_size": 2, "collate_fn": ME.utils.batch_sparse_collate}
+    here = list(torch.utils.data.DataLoader(Scans(), **options))
+
+    forked = list(
+        torch.utils.data.DataLoader(
+            Scans(), num_workers=2, multiprocessing_context="fork", timeout=60, **options
+        )
+    )
+
+    torch.testing.assert_close(forked, here, rtol=0, atol=0)
