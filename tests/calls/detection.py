@@ -322,10 +322,8 @@ def nms(draw):
 @maker
 def nms_padded(draw):
     def expected(boxes, scores, classes, offsets, **limits):
-        edges, length = (
-            [0, len(boxes)] if offsets is None else offsets.tolist(),
-            limits["max_detections"],
-        )
+        edges = [0, len(boxes)] if offsets is None else offsets.tolist()
+        length = limits["max_detections"]
         rows = [
             a
             + kept_rows(

@@ -71,31 +71,12 @@ def test_a_bad_mesh_is_named(name, content):
 
 def test_fit_and_render_a_shape(device, capsys):
     trimesh.creation.icosphere(3).export("ball.ply")
+    fit = ["fit", "ball.ply", "--steps", "200", "--batch-size", "1024", "-o", "ball.safetensors"]
+    render = ["render", "ball.safetensors", "-o", "ball.png", "--size", "64x48"]
 
-    assert (
-        main(
-            [
-                "fit",
-                "ball.ply",
-                "--steps",
-                "200",
-                "--batch-size",
-                "1024",
-                "--device",
-                device,
-                "-o",
-                "ball.safetensors",
-            ]
-        )
-        == 0
-    )
+    assert main([*fit, "--device", device]) == 0
     reported = re.match(r"IoU (\S+), 200 steps", capsys.readouterr().out)
-    assert (
-        main(
-            ["render", "ball.safetensors", "-o", "ball.png", "--size", "64x48", "--device", device]
-        )
-        == 0
-    )
+    assert main([*render, "--device", device]) == 0
 
     assert float(reported[1]) > 0.97
     assert Field.load("ball.safetensors").metadata["sdf"]["size"] == pytest.approx(2 / 0.9)

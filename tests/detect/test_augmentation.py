@@ -67,10 +67,8 @@ def test_draws_depend_on_seed_counter_and_index_alone(device):
 
 
 def test_a_graph_draws_afresh(cuda):
-    images, counter = (
-        torch.ones(64, 1, 1, 1, device=cuda),
-        torch.zeros(1, dtype=torch.int32, device=cuda),
-    )
+    images = torch.ones(64, 1, 1, 1, device=cuda)
+    counter = torch.zeros(1, dtype=torch.int32, device=cuda)
     graph, result = replayed(lambda: detect.random_flip(images, counter=counter))
     for count in (1, 2):
         graph.replay()
@@ -126,10 +124,8 @@ def test_a_matrix_for_each_image(device, rng):
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
 @pytest.mark.parametrize(("matrices", "channels"), [((), 3), ((3,), 4), ((3,), 8)])
 def test_colours_match_float64(device, rng, source, result, layout, matrices, channels):
-    pixels, matrix = (
-        rng.integers(256, size=(3, 17, 31, 3)),
-        np.float32(rng.standard_normal((*matrices, 4, 4))),
-    )
+    pixels = rng.integers(256, size=(3, 17, 31, 3))
+    matrix = np.float32(rng.standard_normal((*matrices, 4, 4)))
     images = tensor(pixels, device, source)
     images = nchw(images) if layout == "NCHW" else images
     got = detect.transform_colors(

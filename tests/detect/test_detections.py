@@ -20,9 +20,8 @@ ANCHORS = detect.default_boxes()
 
 
 def heads(rng, device, dtype, images, anchors, classes):
-    return normal(rng, (images, anchors, 4), device, dtype), 2 * normal(
-        rng, (images, anchors, classes), device, dtype
-    )
+    deltas = normal(rng, (images, anchors, 4), device, dtype)
+    return deltas, 2 * normal(rng, (images, anchors, classes), device, dtype)
 
 
 def check_detections(deltas, logits, anchors, reference=oracle.greedy_nms, **options):

@@ -7,11 +7,9 @@ import pixvox.torch as fused
 from detect_support import assert_equal, in_each_dtype, nchw, normal
 from pixvox import detect
 
-SHAPES, ANCHORS, WIDTHS = (
-    [(3, 19, 7, 136), (3, 1, 1, 66), (3, 0, 4, 99), (3, 8, 8, 200)],
-    (4, 2, 3, 1),
-    (29, 4),
-)
+SHAPES = [(3, 19, 7, 136), (3, 1, 1, 66), (3, 0, 4, 99), (3, 8, 8, 200)]
+ANCHORS = (4, 2, 3, 1)
+WIDTHS = (29, 4)
 
 
 @in_each_dtype

@@ -24,10 +24,8 @@ def check(device, rng, shape, dtype, kernel, stride, padding, dilation=1):
     values = rng.choice(
         [-np.inf, -2, -1, 0, 1, 2, np.nan], shape, p=[0.2, 0.2, 0.2, 0.2, 0.1, 0.07, 0.03]
     )
-    x, window = (
-        tensor(values, device, dtype),
-        {"stride": stride, "padding": padding, "dilation": dilation},
-    )
+    x = tensor(values, device, dtype)
+    window = {"stride": stride, "padding": padding, "dilation": dilation}
     y, context = detect.max_pool_forward(x, kernel, **window)
     dy = normal(rng, y.shape, device, dtype)
     dx = detect.max_pool_backward(dy, context)

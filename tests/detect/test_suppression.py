@@ -33,9 +33,8 @@ def check_batch(device, boxes, scores, classes, offsets, threshold, reference, m
     )
     assert kept.shape == (len(offsets) - 1, most)
     for image, rows in enumerate(map(slice, offsets[:-1], offsets[1:])):
-        want = oracle.nms_by_class(boxes[rows], scores[rows], classes[rows], threshold, reference)[
-            :most
-        ]
+        want = oracle.nms_by_class(boxes[rows], scores[rows], classes[rows], threshold, reference)
+        want = want[:most]
         assert counts[image] == len(want)
         assert_equal(kept[image], [*(want + rows.start), *[-1] * (most - len(want))])
 

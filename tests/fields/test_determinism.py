@@ -79,10 +79,8 @@ def test_deterministic_gradients_of_every_encoding(backend, rng, n_dims, encodin
     device, dtype = backend
     x = rng.random((301, n_dims), np.float32)
     params, g = random_case(rng, encoding, x)
-    model, given = (
-        build_model(n_dims, encoding),
-        (on(device, x), on(device, params, dtype), on(device, g, dtype)),
-    )
+    model = build_model(n_dims, encoding)
+    given = (on(device, x), on(device, params, dtype), on(device, g, dtype))
 
     for differentiate in (
         model.backward,

@@ -135,10 +135,8 @@ def test_an_interrupted_compilation_leaves_the_trainer_working(cuda, rng, monkey
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    trainer, batch = (
-        Trainer(small_field(cuda, encoding=OneBlob(n_bins=128), jit_fusion=True)),
-        smooth_batch(rng, 99),
-    )
+    trainer = Trainer(small_field(cuda, encoding=OneBlob(n_bins=128), jit_fusion=True))
+    batch = smooth_batch(rng, 99)
     with monkeypatch.context() as patch:
         patch.setattr(_jit, "compile_source", interrupt)
         with pytest.raises(KeyboardInterrupt):
@@ -176,10 +174,8 @@ def test_a_device_function_equals_the_field(cuda, rng, name, n_outputs, network)
     n_inputs, encoding = CASES[name]
     field, _ = lively_field(cuda, rng, n_inputs, n_outputs, encoding, network)
     source = field.device_function("mine") + CALLER % (n_inputs, n_outputs)
-    x, y = (
-        cupy.asarray(rng.random((192, n_inputs), np.float32)),
-        cupy.full((192, n_outputs), np.nan, np.float32),
-    )
+    x = cupy.asarray(rng.random((192, n_inputs), np.float32))
+    y = cupy.full((192, n_outputs), np.nan, np.float32)
 
     cupy.RawKernel(source, "pixvox_kernel", options=("-std=c++20", "-default-device"))(
         (3,), (64,), (cupy.from_dlpack(field.working_params), x, y)

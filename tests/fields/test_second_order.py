@@ -130,9 +130,8 @@ def test_the_trainers_eikonal_term(path, rng):
     inputs, weights = oracle.leaf(x), oracle.leaf(params)
     y, _ = oracle.predict(field, inputs, weights)
     (normals,) = torch.autograd.grad(y[:, 0].sum(), inputs, create_graph=True)
-    loss = (y - torch.tensor(targets)).square().mean() + 0.1 * (
-        normals.norm(dim=1) - 1
-    ).square().mean()
+    eikonal = (normals.norm(dim=1) - 1).square().mean()
+    loss = (y - torch.tensor(targets)).square().mean() + 0.1 * eikonal
     assert_close(trainer.read_loss(), loss.item(), network_tolerance(device))
     assert_close(
         trainer.get_gradient(), torch.autograd.grad(loss, weights)[0], network_tolerance(device)

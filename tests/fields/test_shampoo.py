@@ -37,14 +37,10 @@ def shampoo_in_float64(o, shapes, w, gradients):
         move(w[ends[-1] :], o.learning_rate, adapted[ends[-1] :])
         for state, shape, end, group in zip(states, shapes, ends, groups, strict=True):
             own = slice(end - shape[0] * shape[1], end)
-            a, source = (
-                adapted[own].reshape(shape),
-                (adapted if o.cg_on_momentum else g)[own].reshape(shape),
-            )
-            state["U"], state["V"] = (
-                average(o.beta3, state["U"], source @ source.T),
-                average(o.beta3, state["V"], source.T @ source),
-            )
+            a = adapted[own].reshape(shape)
+            source = (adapted if o.cg_on_momentum else g)[own].reshape(shape)
+            state["U"] = average(o.beta3, state["U"], source @ source.T)
+            state["V"] = average(o.beta3, state["V"], source.T @ source)
             if t > 1:
                 state["S"] = average(o.beta_shampoo, state["S"], state["left"] @ a @ state["right"])
                 ratio = (

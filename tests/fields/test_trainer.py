@@ -261,9 +261,7 @@ def test_small_gradients_survive(path, rng):
     trainer.backward(x, targets, pdf=pdf)
 
     split = oracle.n_matrix_params(field)
-    got, want = (
-        trainer.get_gradient().numpy()[split:],
-        oracle.loss_and_gradient(field, L2(), x, targets, params, pdf)[1][split:],
-    )
+    got = trainer.get_gradient().numpy()[split:]
+    want = oracle.loss_and_gradient(field, L2(), x, targets, params, pdf)[1][split:]
     assert_close(got, want, network_tolerance(device))
     assert (got != 0).sum() > 0.999 * (want != 0).sum()

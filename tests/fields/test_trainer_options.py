@@ -59,10 +59,10 @@ def test_a_step_takes_leading_axes_and_gives_the_inputs_gradient(device, rng):
 
 
 def test_inference_params_are_the_fields(device, rng):
-    trainer, (x, targets) = (
-        Trainer(small_field(device), loss=L2(), optimizer=EMA(nested=Adam(learning_rate=0.02))),
-        smooth_batch(rng, 300),
+    trainer = Trainer(
+        small_field(device), loss=L2(), optimizer=EMA(nested=Adam(learning_rate=0.02))
     )
+    x, targets = smooth_batch(rng, 300)
     for _ in range(10):
         trainer.step(x, targets)
     want = np.square(trainer.field(on(device, x)).numpy() - targets).mean()
@@ -151,10 +151,8 @@ def test_other_precisions_odd_widths_and_biases_train(device, rng, precision, op
 
 def test_a_constant_gradient_ignores_the_targets_and_the_batch_size(device, rng):
     field, _ = lively_field(device, rng, 2, 3, SMALL_GRID, SMALL_MLP)
-    trainer, (x, pdf) = (
-        Trainer(field, loss=pv.fields.ConstantGradient(gradient=[1, -2, 0])),
-        smooth_batch(rng, 300),
-    )
+    trainer = Trainer(field, loss=pv.fields.ConstantGradient(gradient=[1, -2, 0]))
+    x, pdf = smooth_batch(rng, 300)
 
     trainer.backward(x, np.full_like(pdf, np.nan), pdf=pdf)
 

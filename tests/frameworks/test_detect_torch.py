@@ -147,10 +147,8 @@ def test_channels_last_tensors_are_not_copied(device, rng):
     model = nn.Sequential(pvt.Conv2d(8, 8, 3), pvt.BatchNorm2d(8, relu=True), pvt.MaxPool2d(2)).to(
         device
     )
-    x, dy = (
-        nchw(normal(rng, (2, 8, 8, 8), device)).requires_grad_(),
-        nchw(normal(rng, (2, 3, 3, 8), device)),
-    )
+    x = nchw(normal(rng, (2, 8, 8, 8), device)).requires_grad_()
+    dy = nchw(normal(rng, (2, 3, 3, 8), device))
     with profile(activities=[ProfilerActivity.CPU]) as trace:
         torch.autograd.grad(model(x), [x, *model.parameters()], dy)
     names = {event.name for event in trace.events()}

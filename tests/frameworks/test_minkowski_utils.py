@@ -9,11 +9,9 @@ from oracle_sparse import cloud
 
 
 def test_sparse_quantize_returns_the_original_types():
-    points, features, labels = (
-        np.array([[0.9], [0.1], [0.6], [0.2]])[::-1],
-        np.arange(4.0)[:, None],
-        np.array([7, 1, 7, 2]),
-    )
+    points = np.array([[0.9], [0.1], [0.6], [0.2]])[::-1]
+    features = np.arange(4.0)[:, None]
+    labels = np.array([7, 1, 7, 2])
     quantize = ME.utils.sparse_quantize
 
     voxels, kept, index = quantize(points, features, return_index=True, quantization_size=0.5)

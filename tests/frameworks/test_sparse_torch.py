@@ -68,10 +68,8 @@ def test_autocast_computes_in_16_bits_and_keeps_f32_gradients(device, rng, dtype
 
 
 def test_tf32_follows_pytorchs_switch(cuda, rng):
-    x, conv = (
-        tensor_on(rng, cloud(rng, 500), 32, cuda, torch.float32),
-        layers.SparseConv(32, 32).to(cuda),
-    )
+    x = tensor_on(rng, cloud(rng, 500), 32, cuda, torch.float32)
+    conv = layers.SparseConv(32, 32).to(cuda)
     exact = conv(x).features
     torch.backends.cuda.matmul.allow_tf32 = True
     try:
@@ -95,10 +93,8 @@ def test_autograd_notices_what_it_cannot_do(rng):
 
 @pytest.mark.filterwarnings("ignore:Dynamo")
 def test_checkpointing_inference_mode_and_compile_agree_with_eager(device, rng):
-    x, model = (
-        tensor_on(rng, cloud(rng, 300), 3, device, torch.float32),
-        small_network(8).to(device)[:5],
-    )
+    x = tensor_on(rng, cloud(rng, 300), 3, device, torch.float32)
+    model = small_network(8).to(device)[:5]
     want = model(x).features
 
     saved = torch.utils.checkpoint.checkpoint(

@@ -136,14 +136,10 @@ def test_an_input_on_another_device_is_moved_with_a_warning(cuda):
 
 def test_the_native_passes_agree_with_autograd(device):
     module = tcnn.NetworkWithInputEncoding(3, 2, GRID, NETWORK).to(device)
-    native, params = (
-        module.native_tcnn_module,
-        torch.randn_like(module.params).half().requires_grad_(),
-    )
-    x, g = (
-        torch.rand(50, 3, device=device).requires_grad_(),
-        torch.randn(50, 16, device=device).half().requires_grad_(),
-    )
+    native = module.native_tcnn_module
+    params = torch.randn_like(module.params).half().requires_grad_()
+    x = torch.rand(50, 3, device=device).requires_grad_()
+    g = torch.randn(50, 16, device=device).half().requires_grad_()
 
     context, y = native.fwd(x, params)
     first = native.bwd(context, x, params, y, g)
@@ -207,10 +203,8 @@ def test_the_index_rule_follows_the_environment_and_then_the_checkpoint(monkeypa
 
 def test_a_checkpoint_from_a_platform_that_rounded_otherwise(messages):
     config = {"otype": "HashGrid", "n_levels": 4, "per_level_scale": 2 ** (1 / 3)}
-    module, theirs = (
-        tcnn.Encoding(3, config),
-        tcnn.Encoding(3, config | {"exact_resolutions": True}),
-    )
+    module = tcnn.Encoding(3, config)
+    theirs = tcnn.Encoding(3, config | {"exact_resolutions": True})
     parameter, x = module.params, torch.rand(9, 3, device=module.params.device)
     assert len(parameter) > len(theirs.params)
 

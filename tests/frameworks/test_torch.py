@@ -90,10 +90,8 @@ def test_operators_pass_opcheck(case):
 
 def test_separate_modules_equal_the_joined_one(case, device):
     split = case.module.n_matrix_params
-    encoding, network = (
-        pvt.Encoding(3, SMALL_GRID, device=device),
-        pvt.Network(12, 2, SMOOTH, device=device),
-    )
+    encoding = pvt.Encoding(3, SMALL_GRID, device=device)
+    network = pvt.Network(12, 2, SMOOTH, device=device)
     encoding.params.data.copy_(case.module.params[split:])
     network.params.data.copy_(case.module.params[:split])
     # A grid pads with zeros, and a network alone with ones.
@@ -102,10 +100,8 @@ def test_separate_modules_equal_the_joined_one(case, device):
     apart = eikonal(*by_double_backward(torch.nn.Sequential(encoding, network), case.x))
     joined = eikonal(*by_double_backward(case.module, case.x))
 
-    got, want = (
-        torch.autograd.grad(apart, encoding.params)[0],
-        torch.autograd.grad(joined, case.module.params)[0],
-    )
+    got = torch.autograd.grad(apart, encoding.params)[0]
+    want = torch.autograd.grad(joined, case.module.params)[0]
     assert_close(got, want[split:], case.tolerance)
 
 
@@ -159,10 +155,8 @@ def test_changing_the_parameters_before_backward_is_an_error(case):
 
 
 def test_small_gradients_survive_float32_outputs(device, rng):
-    grid, network = (
-        HashGrid(n_levels=8, log2_hashmap_size=15, per_level_scale=1.5),
-        MLP(n_neurons=64, n_hidden_layers=2),
-    )
+    grid = HashGrid(n_levels=8, log2_hashmap_size=15, per_level_scale=1.5)
+    network = MLP(n_neurons=64, n_hidden_layers=2)
     field, params = lively_field("cpu", rng, 3, 1, grid, network)
     module = pvt.Field(3, 1, encoding=grid, network=network, device=device)
     module.params.data.copy_(torch.from_numpy(params))

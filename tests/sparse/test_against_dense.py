@@ -109,10 +109,8 @@ def test_pooling(device, geometry, mode):
             return read(peaks, sites_of(y)).nan_to_num(neginf=0)
 
         def window_sums(values):
-            grid, ones = (
-                padded_grid(values, sites_of(x) - shift, size, steps),
-                values.new_ones(2, 1, *size),
-            )
+            grid = padded_grid(values, sites_of(x) - shift, size, steps)
+            ones = values.new_ones(2, 1, *size)
             return read(
                 getattr(F, f"conv{len(size)}d")(grid, ones, dilation=steps, groups=2), sites_of(y)
             )

@@ -106,17 +106,13 @@ def test_rows_on_both_sides_of_one_sorting_window(device, rng, dtype, side):
 def test_activation_follows_the_bias(device, rng, activation, dtype, channels):
     sites = cloud(rng, 300)
     x = tensor_on(rng, sites, channels, device, dtype)
-    weight, bias = (
-        random(rng, (27, channels, channels), device, dtype),
-        random(rng, channels, device, dtype),
-    )
+    weight = random(rng, (27, channels, channels), device, dtype)
+    bias = random(rng, channels, device, dtype)
 
     y = sparse.conv(x, weight, bias=bias, activation=activation)
 
-    tables, function = (
-        neighbours(sites, sites, cube(3, 3, 3)),
-        getattr(torch.nn.functional, activation),
-    )
+    tables = neighbours(sites, sites, cube(3, 3, 3))
+    function = getattr(torch.nn.functional, activation)
     # The backward pass rounds once more, between the activation and the convolution.
     check(
         rng,
@@ -175,10 +171,8 @@ def test_offsets_are_in_tensor_strides(device, rng, options, offsets):
 
 def test_onto_given_sites_from_an_empty_tensor_gives_the_bias(device, rng):
     x = tensor_on(rng, cloud(rng, 0), 64, device, torch.float16)
-    weight, bias = (
-        random(rng, (27, 64, 64), device, torch.float16),
-        random(rng, 64, device, torch.float16),
-    )
+    weight = random(rng, (27, 64, 64), device, torch.float16)
+    bias = random(rng, 64, device, torch.float16)
 
     y = sparse.conv(x, weight, bias=bias, onto=torch.tensor(cloud(rng, 9), device=device))
     y.features.sum().backward()
@@ -211,10 +205,8 @@ def test_channelwise(device, rng, dtype, n, channels, stride):
 )
 def test_results_and_gradients_repeat_exactly(device, rng, dtype, channels):
     sites = torch.tensor(cloud(rng, 30_000), device=device)
-    features, weight = (
-        random(rng, (len(sites), channels), device, dtype),
-        random(rng, (27, channels, channels), device, dtype),
-    )
+    features = random(rng, (len(sites), channels), device, dtype)
+    weight = random(rng, (27, channels, channels), device, dtype)
 
     def run():
         y = sparse.conv(sparse.SparseTensor(features, sites), weight / 64).features

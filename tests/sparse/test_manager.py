@@ -196,7 +196,8 @@ def test_changing_the_given_or_returned_coordinates_changes_no_map(device, rng):
     sites = cloud(rng, 50)
     given = torch.tensor(sites, device=device)
     x = sparse.SparseTensor(torch.ones(50, 1, device=device), given)
-    given.zero_(), x.coordinates.zero_()
+    given.zero_()
+    x.coordinates.zero_()
     np.testing.assert_array_equal(sites_of(x), sites)
 
 

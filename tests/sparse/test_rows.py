@@ -136,9 +136,7 @@ def test_global_pooling_with_gaps_and_an_emptied_batch_index(device, rng, mode, 
     y = sparse.global_pool(sparse.prune(whole, whole.coordinates[:, 0] != 4), mode)
 
     def oracle(features):
-        reduce = {"sum": torch.sum, "mean": torch.mean, "max": lambda f, axis: f.max(axis).values}[
-            mode
-        ]
+        reduce = (lambda f, axis: f.max(axis).values) if mode == "max" else getattr(torch, mode)
         first, last = (reduce(features[sites[:, 0] == b], 0) for b in (0, 9))
         return torch.stack([first, 0 * first, last])
 
