@@ -21,7 +21,7 @@ def test_memory_adds_up(device):
     assert 0 < memory.free <= memory.total == memory.free + memory.used
 
 
-def test_choosing_a_gpu(cuda):
+def test_a_chosen_gpu_becomes_the_default_and_must_exist(cuda):
     last = f"cuda:{pv.device_count() - 1}"
     pv.set_device(last)
     assert pv.get_device() == pv.zeros(1, device="cuda").device == last
@@ -49,5 +49,5 @@ def test_asking_for_a_missing_gpu_says_why():
 @pytest.mark.parametrize(
     ("size", "text"), [(0, "0 B"), (1023, "1023 B"), (1536, "1.5 KiB"), (80 << 30, "80.0 GiB")]
 )
-def test_readable_sizes(size, text):
+def test_sizes_read_in_binary_units(size, text):
     assert _core.readable_size(size) == text

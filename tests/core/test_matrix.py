@@ -22,7 +22,7 @@ def column_major(array):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("transposed", [False, True])
-def test_one_hot_rows(device, shape, transposed):
+def test_one_hot_rows_sets_one_column_and_clears_the_rest(device, shape, transposed):
     out = column_major(poisoned(device, shape[::-1])) if transposed else poisoned(device, shape)
 
     _core.one_hot_rows(out, shape[1] - 1, 128.0)
@@ -34,7 +34,7 @@ def test_one_hot_rows(device, shape, transposed):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
-def test_scale(device, rng, shape, dtype):
+def test_scale_multiplies_in_place(device, rng, shape, dtype):
     values = rng.normal(size=shape).astype(dtype)
     array = on(device, values, dtype)
 
@@ -45,7 +45,7 @@ def test_scale(device, rng, shape, dtype):
 
 @pytest.mark.parametrize("source_type", REALS)
 @pytest.mark.parametrize("target_type", REALS)
-def test_trim_and_cast(device, rng, source_type, target_type):
+def test_trim_and_cast_keeps_the_first_columns_in_any_dtype(device, rng, source_type, target_type):
     source = torch.tensor(rng.normal(size=(257, 16)).astype(np.float32)).to(source_type)
     out = pv.asarray(torch.full((257, 5), torch.nan, dtype=target_type), device)
 

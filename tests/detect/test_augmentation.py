@@ -82,7 +82,7 @@ def test_on_a_gpu_tangled_offsets_flip_no_box_twice(cuda, rng):
     assert_equal(got[:, 0], 1 - boxes[:, 2])
 
 
-def test_an_empty_batch(device):
+def test_an_empty_batch_keeps_its_shape(device):
     images = torch.ones(0, 4, 4, 3, device=device)
     result = detect.random_flip(
         images, torch.ones(0, 4, device=device), tensor([0], device), counter=0
@@ -101,7 +101,7 @@ def test_the_worked_colour_example():
     np.testing.assert_allclose(detect.color_matrix(), np.eye(4), atol=2e-7)
 
 
-def test_a_matrix_for_each_image(device, rng):
+def test_arrays_of_settings_give_a_matrix_for_each_image(device, rng):
     brightness, hue = np.float32(rng.uniform(0.5, 2, 5)), np.float32(rng.uniform(-400, 400, 5))
     got = detect.color_matrix(tensor(brightness, device), 0.7, 1.4, tensor(hue, device), center=128)
     want = [

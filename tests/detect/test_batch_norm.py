@@ -91,7 +91,7 @@ def test_more_than_fits_on_the_chip(cuda, rng, shape, dtype):
     check(cuda, rng, shape, dtype, True, True)
 
 
-def test_the_worked_example(device):
+def test_the_statistics_of_four_values_are_the_known_ones(device):
     mean, variance = torch.zeros(1, device=device), torch.ones(1, device=device)
     x = tensor([[1], [2], [3], [4]], device, torch.float16)
     _, context = detect.batch_norm_forward(x, running_mean=mean, running_var=variance, eps=1e-4)

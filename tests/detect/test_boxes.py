@@ -82,7 +82,7 @@ def test_boxes_of_any_float_type_are_read_as_f32(device, rng, dtype):
 
 
 @in_each_dtype
-def test_decoding_and_encoding(device, rng, dtype):
+def test_decoding_matches_the_oracle_and_encoding_undoes_it(device, rng, dtype):
     deltas, anchors = normal(rng, (2, 3, len(ANCHORS), 4), device, dtype), tensor(ANCHORS, device)
     boxes = detect.decode(deltas, anchors)
     np.testing.assert_allclose(host(boxes), oracle.decode(host(deltas), ANCHORS), atol=5e-7)
@@ -106,7 +106,7 @@ def test_a_box_without_an_area_encodes_to_zeros(device):
     )
 
 
-def test_the_worked_example(device):
+def test_one_box_gets_its_known_anchors_and_deltas(device):
     box = np.float32([[0.2, 0.3, 0.62, 0.8]])
     targets, labels = match(device, box, [7], [0, 1])
     assert (labels == 7).sum() == (labels > 0).sum() == 10
@@ -126,7 +126,7 @@ def test_matching_equals_the_oracle(device, rng, counts, threshold):
     )
 
 
-def test_ties_and_duplicates(device, rng):
+def test_tied_and_duplicate_boxes_match_as_the_oracles_do(device, rng):
     boxes, anchors = random_boxes(rng, 300, lattice=4), random_boxes(rng, 1031, lattice=4)
     check_match(device, boxes, np.arange(1, 301, dtype=np.int32), np.int32([0, 5, 300]), anchors)
 

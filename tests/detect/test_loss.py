@@ -44,7 +44,7 @@ def test_loss_and_gradients_match_float64(device, rng, dtype, anchors_last, anch
 
 
 @pytest.mark.parametrize("ratio", [0, 1, 2**30])
-def test_other_ratios(device, rng, ratio):
+def test_any_ratio_of_negatives_matches_float64(device, rng, ratio):
     deltas, logits, targets, labels = batch(rng, device, torch.float32, 500, 5)
     check(deltas, logits, targets, labels.int(), ratio=ratio)
 

@@ -77,7 +77,7 @@ def test_windows_around_256_taps(device, rng, kernel):
 
 
 @pytest.mark.parametrize("channels", [1, 8])
-def test_the_worked_example(device, channels):
+def test_tied_windows_send_their_gradient_to_their_first_pixel(device, channels):
     x = torch.ones(1, 3, 3, channels, dtype=torch.float16, device=device)
     y, context = detect.max_pool_forward(x, 3, stride=2, padding=1)
     assert_equal(
@@ -85,7 +85,7 @@ def test_the_worked_example(device, channels):
     )
 
 
-def test_a_window_of_padding_alone(device):
+def test_a_window_of_padding_alone_gives_minus_infinity(device):
     y, context = detect.max_pool_forward(
         torch.ones(1, 1, 1, 2, device=device), 2, padding=1, dilation=2
     )
@@ -97,7 +97,7 @@ def test_a_pair_may_be_an_array():
     assert detect.max_pool(torch.ones(1, 6, 6, 1), np.array([2, 3])).shape == (1, 3, 2, 1)
 
 
-def test_an_empty_batch(device):
+def test_an_empty_batch_gives_empty_results(device):
     y, context = detect.max_pool_forward(torch.ones(0, 6, 6, 8, device=device), 2)
     assert (y.shape, detect.max_pool_backward(y, context).shape) == ((0, 3, 3, 8), (0, 6, 6, 8))
 

@@ -98,7 +98,7 @@ def test_a_custom_encoding_nests_fuses_and_saves_like_a_built_in_one(path, rng, 
     assert "Waves" in fields.otypes("encoding")
 
 
-def test_a_custom_loss(path, rng):
+def test_a_custom_loss_and_its_gradient_match_pytorchs(path, rng):
     def huber(p, t, *, delta=1.0):
         return np.where(abs(p - t) < delta, (p - t) ** 2 / 2, delta * (abs(p - t) - delta / 2))
 

@@ -20,7 +20,7 @@ def joined(device):
     return module, on(device, module.initialize_params(scale=3).numpy(), np.float16)
 
 
-def test_queries(joined):
+def test_a_module_reports_its_sizes_and_defaults(joined):
     module, _ = joined
     assert (module.n_input_dims, module.n_output_dims, module.output_precision) == (
         2,

@@ -47,7 +47,7 @@ def module_for(case, precision):
 
 
 @pytest.mark.parametrize("name", MODULE_CASES)
-def test_modules(shared, path, name):
+def test_a_module_gives_the_recorded_values_and_gradients(shared, path, name):
     device, compiles = path
     case, recorded = load(shared, name)
     module = module_for(case, case["dtype"])
@@ -72,7 +72,7 @@ def test_modules(shared, path, name):
 
 
 @pytest.mark.parametrize("name", LOSS_CASES)
-def test_losses(shared, path, name):
+def test_a_loss_gives_the_recorded_value_and_gradient(shared, path, name):
     device, _ = path
     case, recorded = load(shared, name)
     trainer = trainer_for(case, *path)
@@ -95,7 +95,7 @@ def take_steps(trainer, steps):
 
 
 @pytest.mark.parametrize("name", OPTIMIZER_CASES)
-def test_optimizers(shared, device, name):
+def test_an_optimizer_takes_the_recorded_steps(shared, device, name):
     case, recorded = load(shared, name)
     trainer = trainer_for(case, device)
 

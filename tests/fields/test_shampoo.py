@@ -70,7 +70,7 @@ def shampoo_in_float64(o, shapes, w, gradients):
         },
     ],
 )
-def test_it_matches_the_oracle(device, rng, options):
+def test_shampoo_matches_the_oracle(device, rng, options):
     optimizer = Shampoo(**options)
     field = small_field(device, network=MLP(n_neurons=24, n_hidden_layers=3))
     trainer, initial = Trainer(field, optimizer=optimizer), field.get_params().numpy()
@@ -88,7 +88,7 @@ def test_it_matches_the_oracle(device, rng, options):
 
 
 @pytest.mark.parametrize("identity", [0, 0.01])
-def test_it_trains(device, rng, identity):
+def test_shampoo_learns_a_smooth_function(device, rng, identity):
     trainer = Trainer(
         small_field(device), loss=L2(), optimizer=Shampoo(learning_rate=5e-3, identity=identity)
     )

@@ -13,7 +13,7 @@ ENCODING = Composite(nested=[Part(GRID, 2), Part(OneBlob(n_bins=4), 1)])
 NETWORK = MLP(n_neurons=16, n_hidden_layers=1)
 
 
-def test_a_model_of_format_version_1(device):
+def test_a_model_of_format_version_1_gives_its_stored_outputs(device):
     field = Field.load(STORED / "model_v1.safetensors", device=device)
 
     assert (field.encoding, field.network, field.precision) == (ENCODING, NETWORK, "float16")
@@ -22,7 +22,7 @@ def test_a_model_of_format_version_1(device):
     assert_close(outputs, field.metadata["outputs"], network_tolerance(device))
 
 
-def test_the_trainer_that_made_it(device):
+def test_a_trainers_snapshot_of_version_1_restores_its_state(device):
     model = Field.load(STORED / "model_v1.safetensors", device="cpu")
     field = Field(3, 2, encoding=ENCODING, network=NETWORK, device=device)
     trainer = Trainer(field, optimizer=EMA(nested=Adam()), perturbation_sigma=0.01)

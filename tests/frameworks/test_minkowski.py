@@ -139,7 +139,7 @@ def test_other_coordinates_warn_and_floor(device):
             ME.SparseTensor(features, bad, device=device)
 
 
-def test_quantization_modes(device):
+def test_repeated_sites_are_pooled_or_refused_by_mode(device):
     def made(mode):
         sites = torch.tensor([[0, 1], [0, 2], [0, 1]], dtype=torch.int32)
         return ME.SparseTensor(
@@ -380,7 +380,7 @@ def test_mistakes_are_named(mistake, error, message):
         mistake()
 
 
-def test_fields(field):
+def test_a_field_quantises_slices_pools_and_interpolates(field):
     coarse = field.sparse(2, quantization_mode=Mode.UNWEIGHTED_SUM)
     rows = field.inverse_mapping(coarse.coordinate_map_key)
     assert torch.equal(coarse.C[rows, 1:], (field.C[:, 1:] // 2 * 2).int())
@@ -425,7 +425,7 @@ def test_the_layers_take_an_empty_tensor(device, x):
 
 
 @pytest.mark.filterwarnings("ignore:Sparse invariant checks")
-def test_dense_and_coo(device):
+def test_tensors_convert_to_dense_and_coo_and_back(device):
     sites = torch.tensor([[0, 2, 4], [1, 6, 2]], dtype=torch.int32)
     x = ME.SparseTensor(torch.tensor([[1.0], [2]]), sites, 2, device=device)
 

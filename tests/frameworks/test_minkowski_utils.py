@@ -40,7 +40,7 @@ def test_hashes_and_initial_values():
         )
 
 
-def test_collation():
+def test_collation_floors_numbers_and_limits_the_samples():
     samples = [
         (np.full((n, 2), -0.5), torch.ones(n, 1), name)
         for n, name in ((2, "a"), (1, "b"), (5, "c"))

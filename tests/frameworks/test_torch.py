@@ -53,11 +53,11 @@ def assert_eikonal_gradients(case, loss):
         assert_close(ours.reshape(theirs.shape), theirs, case.tolerance)
 
 
-def test_double_backward(case):
+def test_double_backward_matches_the_oracle(case):
     assert_eikonal_gradients(case, eikonal(*by_double_backward(case.module, case.x)))
 
 
-def test_value_and_gradient(case):
+def test_value_and_gradient_is_differentiable(case):
     assert_eikonal_gradients(case, eikonal(*case.module.value_and_gradient(case.x, 1)))
 
 
@@ -132,7 +132,7 @@ def test_an_input_that_is_no_tensor_is_named(case):
         case.module(as_float64(case.x))
 
 
-def test_max_level(case):
+def test_max_level_leaves_fine_levels_without_a_gradient(case):
     coarse = case.module(case.x, max_level=0.3)
     assert torch.equal(case.module(case.x, torch.full(case.x.shape[:-1], 0.3)), coarse)
     (gradient,) = torch.autograd.grad(coarse.sum(), case.module.params)
@@ -140,7 +140,7 @@ def test_max_level(case):
     assert not gradient[-500:].any()
 
 
-def test_pickle_and_deepcopy(case):
+def test_a_pickled_or_copied_module_is_an_independent_twin(case):
     for twin in (copy.deepcopy(case.module), pickle.loads(pickle.dumps(case.module))):
         assert twin.params.data_ptr() != case.module.params.data_ptr()
         assert torch.equal(twin(case.x), case.module(case.x))

@@ -126,7 +126,9 @@ def test_activation_follows_the_bias(device, rng, activation, dtype, channels):
 @pytest.mark.parametrize("expand", [False, True])
 @pytest.mark.parametrize(("dtype", "channels"), [(torch.float64, 5), (torch.bfloat16, 96)])
 @pytest.mark.parametrize("size", [2, 3])
-def test_transposed(device, rng, dtype, channels, size, expand):
+def test_transposed_convolution_lands_on_the_fine_map_or_expands(
+    device, rng, dtype, channels, size, expand
+):
     fine = tensor_on(rng, cloud(rng, 500), 1, device)
     coarse = sparse.pool(fine, "sum")
     x = coarse.with_features(random(rng, (len(coarse), channels), device, dtype))
@@ -184,7 +186,7 @@ def test_onto_given_sites_from_an_empty_tensor_gives_the_bias(device, rng):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize(("n", "channels", "stride"), [(0, 8, 1), (300, 5, 2), (9001, 16, 1)])
-def test_channelwise(device, rng, dtype, n, channels, stride):
+def test_channelwise_convolution_matches_the_oracle(device, rng, dtype, n, channels, stride):
     sites = cloud(rng, n)
     x = tensor_on(rng, sites, channels, device, dtype)
     weight, bias = random(rng, (27, channels), device, dtype), random(rng, channels, device, dtype)

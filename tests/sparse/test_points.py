@@ -136,7 +136,7 @@ def interpolation_matrix(sites, points, stride):
 @pytest.mark.parametrize(
     ("dimension", "stride", "n"), [(1, 1, 3000), (3, 3, 200), (5, 2, 50), (2, 1, 0)]
 )
-def test_interpolation(device, rng, dimension, stride, n):
+def test_interpolation_is_multilinear(device, rng, dimension, stride, n):
     sites = cloud(rng, 12 * dimension, dimension) * np.int32([1, *[stride] * dimension])
     x, points = tensor_on(rng, sites, 3, device, tensor_stride=stride), points_in(rng, n, dimension)
 
@@ -159,7 +159,7 @@ def test_splat_is_the_transpose_of_interpolation(device, rng):
 
 
 @pytest.mark.parametrize("contract", [True, False])
-def test_to_dense(device, rng, contract):
+def test_to_dense_places_each_site_from_the_origin(device, rng, contract):
     sites = cloud(rng, 40, 2) * np.int32([1, 2, 2])
     x = tensor_on(rng, sites, 3, device, tensor_stride=2)
 

@@ -178,7 +178,7 @@ def test_transposed_pooling_copies_the_cell_or_gives_zero(device, rng):
         ("concatenate", lambda f, g: torch.cat([f, g], 1)),
     ],
 )
-def test_broadcast(device, rng, mode, apply):
+def test_broadcast_gives_each_row_its_batch_indexs_features(device, rng, mode, apply):
     x = tensor_on(rng, cloud(rng, 3000, batches=(5, 2)), 6, device)
     pooled = sparse.global_pool(x).with_features(random(rng, (2, 6), device))
 
@@ -203,7 +203,7 @@ def test_broadcast(device, rng, mode, apply):
 @pytest.mark.parametrize(
     ("dtype", "channels"), [(torch.float64, 3), (torch.float32, 5), (torch.float16, 8)]
 )
-def test_non_linearities(device, rng, name, dtype, channels):
+def test_non_linearities_match_pytorch(device, rng, name, dtype, channels):
     x = tensor_on(rng, cloud(rng, 101), channels, device, dtype)
     check(rng, sparse.activate(x, name).features, [x.features], getattr(F, name))
 
@@ -221,7 +221,9 @@ def test_cat_needs_equal_keys(device, rng):
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize(("n", "channels"), [(40, 3), (5003, 16)])
-def test_batch_norm(device, rng, training, dtype, n, channels):
+def test_batch_norm_and_its_running_statistics_match_pytorch(
+    device, rng, training, dtype, n, channels
+):
     x = tensor_on(rng, cloud(rng, n), channels, device, dtype)
     wide = torch.promote_types(dtype, torch.float32)
     weight, bias, mean, spread = (random(rng, channels, device, wide) for _ in range(4))
