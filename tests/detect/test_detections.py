@@ -6,14 +6,7 @@ import torch
 
 import oracle_detect as oracle
 import pixvox as pv
-from detect_support import (
-    assert_equal,
-    exact,
-    host,
-    in_each_dtype,
-    normal,
-    tensor,
-)
+from detect_support import assert_equal, exact, host, in_each_dtype, normal, tensor
 from pixvox import detect
 
 ANCHORS = detect.default_boxes()

@@ -5,14 +5,7 @@ import pytest
 
 import oracle_detect as oracle
 import pixvox as pv
-from detect_support import (
-    annotations,
-    assert_equal,
-    corners_of,
-    host,
-    random_boxes,
-    tensor,
-)
+from detect_support import annotations, assert_equal, corners_of, host, random_boxes, tensor
 from pixvox import detect
 
 

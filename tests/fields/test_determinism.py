@@ -9,13 +9,7 @@ import oracle
 from encoding_cases import every_case
 from pixvox.fields import L2, Adam, HashGrid, Novograd, Shampoo, Trainer
 from pixvox.fields._native import build_model
-from support import (
-    SMALL_GRID,
-    assert_close,
-    on,
-    random_case,
-    small_field,
-)
+from support import SMALL_GRID, assert_close, on, random_case, small_field
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,7 @@ import oracle_encodings
 import pixvox as pv
 from encoding_cases import every_case
 from pixvox import fields
-from support import (
-    SMALL_GRID,
-    SMALL_MLP,
-    assert_close,
-    on,
-)
+from support import SMALL_GRID, SMALL_MLP, assert_close, on
 
 
 @pytest.fixture
