@@ -7,7 +7,7 @@ import torch
 
 import pixvox as pv
 import pixvox.torch  # With it, autograd follows the sparse operations.
-from support import assert_close as assert_near
+from support import assert_close
 
 # By norm. The inputs are exact in each type, so only sums and results round.
 TOLERANCES = {torch.float64: 1e-13, torch.float32: 1e-6, torch.float16: 5e-4, torch.bfloat16: 4e-3}
@@ -73,10 +73,10 @@ def check(rng, result, inputs, oracle, tolerance=None):
     tolerance = tolerance or TOLERANCES[result.dtype]
     exact = [x.detach().cpu().double().requires_grad_() for x in inputs]
     want = oracle(*exact)
-    assert_near(result, want, tolerance)
+    assert_close(result, want, tolerance)
     upstream = random(rng, result.shape, result.device, result.dtype).detach()
     gradients = torch.autograd.grad(result, inputs, upstream)
     wanted = torch.autograd.grad(want, exact, upstream.cpu().double(), materialize_grads=True)
     for x, got, expected in zip(inputs, gradients, wanted, strict=True):
         assert got.dtype == x.dtype
-        assert_near(got, expected, tolerance)
+        assert_close(got, expected, tolerance)

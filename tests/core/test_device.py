@@ -16,6 +16,13 @@ def test_a_gpu_describes_itself(cuda):
     assert versions.driver[0] >= versions.runtime[0] >= 12
 
 
+@pytest.mark.parametrize("cap", ["65535", "65536x"])
+def test_a_bad_cap_on_shared_memory_is_named(cuda, cap):
+    environment = os.environ | {"PIXVOX_MAX_SHARED_MEMORY": cap}
+    result = run_python("import pixvox; pixvox.device_info()", env=environment)
+    assert f"PIXVOX_MAX_SHARED_MEMORY is '{cap}'" in result.stderr
+
+
 def test_memory_adds_up(device):
     memory = pv.memory_info(device)
     assert 0 < memory.free <= memory.total == memory.free + memory.used

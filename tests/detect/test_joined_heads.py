@@ -13,14 +13,23 @@ WIDTHS = (29, 4)
 
 
 @in_each_dtype
-def test_both_ways_equal_pytorchs_views(device, rng, dtype):
-    heads = [normal(rng, shape, device, dtype) for shape in SHAPES]
+@pytest.mark.parametrize(
+    ("shapes", "anchors", "widths"),
+    [
+        (SHAPES, ANCHORS, WIDTHS),
+        # Cells in fours, with rows in whole packs and not.
+        ([(2, 14, 10, 344), (2, 18, 18, 510), (2, 2, 2, 85)], (4, 6, 1), (81, 4)),
+        ([(1, 129, 1, 400)], (2,), tuple(range(1, 17))),
+    ],
+)
+def test_both_ways_equal_pytorchs_views(device, rng, dtype, shapes, anchors, widths):
+    heads = [normal(rng, shape, device, dtype) for shape in shapes]
 
-    parts = detect.join_heads(heads, ANCHORS, WIDTHS)
+    parts = detect.join_heads(heads, anchors, widths)
     gradients = [normal(rng, part.shape, device, dtype) for part in parts]
-    of_heads = detect.join_heads_backward(gradients, SHAPES, ANCHORS)
+    of_heads = detect.join_heads_backward(gradients, shapes, anchors)
 
-    want = oracle.join_heads([head.requires_grad_() for head in heads], ANCHORS, WIDTHS)
+    want = oracle.join_heads([head.requires_grad_() for head in heads], anchors, widths)
     for got, wanted in zip(
         [*parts, *of_heads], [*want, *torch.autograd.grad(want, heads, gradients)], strict=True
     ):
@@ -67,6 +76,7 @@ def test_the_module_trains_through_one_result_alone(device, rng, compiles):
         ([(2, 3, 3, 8)], [2, 2], [4], "one for each of 1 heads"),
         ([], [], [4], "anchors_per_cell is empty"),
         ([(2, 3, 3, 8)], [2], [4, 0], "widths is 0"),
+        ([(2, 3, 3, 17)], [1], [1] * 17, "17 widths; expected at most 16"),
     ],
 )
 def test_bad_arguments_are_named(shapes, anchors, widths, message):

@@ -261,6 +261,15 @@ def test_anchors_and_options_are_checked_when_the_module_is_made():
         pvt.DetectionDecoder(ANCHORS, scoring="logistic")
 
 
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float16])
+def test_batches_are_counted_in_training_alone(device, rng, dtype):
+    norm, x = pvt.BatchNorm2d(600, device=device), normal(rng, (3, 600, 9, 9), device)
+    norm.num_batches_tracked = norm.num_batches_tracked.to(dtype)
+    for is_training in (True, False, True):
+        norm.train(is_training)(x)
+    assert int(norm.num_batches_tracked) == 2
+
+
 def test_a_refused_batch_leaves_the_statistics_alone():
     norm = pvt.BatchNorm2d(3)
     with pytest.raises(pv.ArgumentError, match=r"weight has shape \(3,\); expected \(4,\)"):

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import pixvox.compat.minkowski as ME
-from oracle_sparse import assert_near, cloud
-from support import ROOT, run_python
+from oracle_sparse import cloud
+from support import ROOT, assert_close, run_python
 
 MF, Mode, nn = ME.MinkowskiFunctional, ME.SparseTensorQuantizationMode, torch.nn
 
@@ -123,7 +123,7 @@ def test_blocks_follow_their_definition_and_survive_copying(device, x, name):
     if is_excited:
         want = want * block.se.fc(ME.MinkowskiGlobalAvgPooling()(want)).F[want.C[:, 0] // 2]
     assert {"conv1.kernel", "norm2.bn.running_var", "downsample.kernel"} <= set(block.state_dict())
-    assert_near(y.F, (want.F + shortcut(x).F).relu(), 1e-6)
+    assert_close(y.F, (want.F + shortcut(x).F).relu(), 1e-6)
 
 
 def test_other_coordinates_warn_and_floor(device):
@@ -195,9 +195,9 @@ def test_attributes_and_arithmetic(x):
     assert y is same
     y /= x
     assert y is not same
-    assert_near((2 * y**2 + x.F).F, 2 * (((x.F + 1) * x.F - 2) / x.F) ** 2 + x.F, 1e-6)
-    assert_near(ME.var([x, y, x]).F, torch.stack([x.F, y.F, x.F]).var(0, correction=0), 1e-6)
-    assert_near((ME.sum(x, y) - ME.mean(x, y)).F, (x.F + y.F) / 2, 1e-6)
+    assert_close((2 * y**2 + x.F).F, 2 * (((x.F + 1) * x.F - 2) / x.F) ** 2 + x.F, 1e-6)
+    assert_close(ME.var([x, y, x]).F, torch.stack([x.F, y.F, x.F]).var(0, correction=0), 1e-6)
+    assert_close((ME.sum(x, y) - ME.mean(x, y)).F, (x.F + y.F) / 2, 1e-6)
     assert not y.detach().requires_grad
     with pytest.raises(ValueError, match=r"expected \(200, channels\)"):
         y.F = x.F[1:]
@@ -289,7 +289,7 @@ def test_functions_fill_in_their_output_key(device, x):
 def test_given_coordinates_win_in_every_layer(device, x):
     sites = x.C[:7].flip(0)
     pointwise = ME.MinkowskiConvolution(4, 2, 1, expand_coordinates=True, dimension=3).to(device)
-    assert_near(pointwise(x, sites).F, pointwise(x).F[:7].flip(0), 1e-6)
+    assert_close(pointwise(x, sites).F, pointwise(x).F[:7].flip(0), 1e-6)
     for layer in (
         ME.MinkowskiChannelwiseConvolution(4, 3, 2, dimension=3),
         ME.MinkowskiAvgPooling(3, 2, dimension=3),
@@ -334,7 +334,7 @@ def test_each_wrapper_is_its_pytorch_layer(kind):
 
 def test_per_row_layers(device, x):
     sinusoid, labels = ME.MinkowskiSinusoidal(4, 5).to(device), (x.F[:, 0] > 0).long()
-    assert_near(
+    assert_close(
         sinusoid(x).F, torch.sin(x.F @ sinusoid.kernel + sinusoid.bias) * sinusoid.coef, 1e-6
     )
     stack = ME.MinkowskiStackCat(
@@ -344,11 +344,11 @@ def test_per_row_layers(device, x):
     assert MF.cross_entropy(x, labels) == nn.functional.cross_entropy(x.F, labels)
     assert torch.equal(MF.glu(x).F, nn.functional.glu(x.F))
     adaptive = ME.MinkowskiAdaptiveLogSoftmaxWithLoss(4, 3, [1]).to(device)
-    assert_near(MF.nll_loss(adaptive(x), labels), adaptive(x, labels).loss, 1e-6)
+    assert_close(MF.nll_loss(adaptive(x), labels), adaptive(x, labels).loss, 1e-6)
     tiny = x * 1e-3
     rows = tiny.features_at(2)
     want = (rows - rows.mean(0)) / (rows.var(0, correction=0) + 1e-6).sqrt()
-    assert_near(ME.MinkowskiStableInstanceNorm(4).to(device)(tiny).features_at(2), want, 1e-5)
+    assert_close(ME.MinkowskiStableInstanceNorm(4).to(device)(tiny).features_at(2), want, 1e-5)
     assert list(
         nn.Sequential(ME.MinkowskiLinear(1, 1, False), ME.MinkowskiPReLU()).state_dict()
     ) == ["0.linear.weight", "1.module.weight"]
@@ -391,12 +391,12 @@ def test_a_field_quantises_slices_pools_and_interpolates(field):
         coordinate_manager=field._manager,
     )
     assert ME.cat(field, same).shape == (90, 6)
-    assert_near(ME.MinkowskiGlobalMaxPooling()(field).F[1], field.features_at(1).amax(0), 0)
+    assert_close(ME.MinkowskiGlobalMaxPooling()(field).F[1], field.features_at(1).amax(0), 0)
     assert torch.equal(ME.MinkowskiToSparseTensor()(field).F, field.sparse().F)
 
     values, (sites, queries), weights = ME.MinkowskiInterpolation(True, True)(coarse, field.C)
     assert torch.equal(values, coarse.interpolate(field).F)
-    assert_near(ME.spmm(queries, sites, weights, (90, len(coarse)), coarse.F), values, 1e-12)
+    assert_close(ME.spmm(queries, sites, weights, (90, len(coarse)), coarse.F), values, 1e-12)
 
 
 def test_the_layers_take_an_empty_tensor(device, x):

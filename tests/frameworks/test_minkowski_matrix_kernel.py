@@ -1,8 +1,10 @@
 """The convolution function, given a kernel that is one matrix."""
 
 import pytest
+import torch
 
-from oracle_sparse import assert_near, cloud, torch
+from oracle_sparse import cloud
+from support import assert_close
 
 ME = pytest.importorskip("pixvox.compat.minkowski")
 
@@ -28,7 +30,7 @@ def convolve(x, kernel, size, stride):
 
 def test_a_matrix_kernel_follows_the_stride(x):
     kernel = x.F[:4].clone()
-    assert_near(convolve(x, kernel, 1, 2), convolve(x, kernel[None], 1, 2), 1e-12)
+    assert_close(convolve(x, kernel, 1, 2), convolve(x, kernel[None], 1, 2), 1e-12)
 
 
 def test_a_matrix_kernel_is_refused_for_a_larger_window(x):

@@ -12,9 +12,9 @@ from torch import nn
 import pixvox as pv
 import pixvox.compat.minkowski as ME
 import pixvox.torch as layers
-from oracle_sparse import assert_near, cloud, tensor_on
+from oracle_sparse import cloud, tensor_on
 from pixvox import _core, sparse
-from support import ROOT, require_autocast
+from support import ROOT, assert_close, require_autocast
 
 
 def small_network(width=48):
@@ -41,7 +41,7 @@ def test_the_layers_are_the_functions(device, rng):
     want = sparse.instance_norm(sparse.conv_transpose(want, model[5].weight, expand=True))
     want = sparse.conv(want, model[7].weight, 1, bias=model[7].bias)
 
-    assert_near(model(x).features, want.features, 1e-11)
+    assert_close(model(x).features, want.features, 1e-11)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float16, 4e-3), (torch.bfloat16, 3e-2)])
@@ -61,10 +61,10 @@ def test_autocast_computes_in_16_bits_and_keeps_f32_gradients(device, rng, dtype
     (y, gradients), (want, wanted) = run(True), run(False)
 
     assert y.dtype == dtype
-    assert_near(y, want, tolerance)
+    assert_close(y, want, tolerance)
     for got, expected in zip(gradients, wanted, strict=True):
         assert got.dtype == torch.float32
-        assert_near(got, expected, 2 * tolerance)
+        assert_close(got, expected, 2 * tolerance)
 
 
 def test_tf32_follows_pytorchs_switch(cuda, rng):

@@ -5,7 +5,6 @@ import torch
 import pixvox as pv
 from oracle_sparse import (
     TOLERANCES,
-    assert_near,
     check,
     cloud,
     convolve,
@@ -17,6 +16,7 @@ from oracle_sparse import (
     tensor_on,
 )
 from pixvox import sparse
+from support import assert_close
 
 DTYPES = list(TOLERANCES)
 # Each width of each kernel, exactly and one past it, and rows that are not whole packs.
@@ -305,7 +305,7 @@ def test_a_step_on_cached_maps_replays_from_a_graph(cuda, rng):
     graph.replay()
 
     for got, want in zip(replayed, step(), strict=True):
-        assert_near(got, want, 0)
+        assert_close(got, want, 0)
 
 
 @pytest.mark.parametrize(

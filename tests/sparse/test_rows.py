@@ -9,7 +9,6 @@ import torch
 import pixvox as pv
 from oracle_sparse import (
     TOLERANCES,
-    assert_near,
     check,
     cloud,
     random,
@@ -19,6 +18,7 @@ from oracle_sparse import (
     tensor_on,
 )
 from pixvox import sparse
+from support import assert_close
 
 F = torch.nn.functional
 DTYPES = list(TOLERANCES)
@@ -240,7 +240,7 @@ def test_batch_norm_and_its_running_statistics_match_pytorch(
         [x.features, weight, bias],
         lambda f, w, b: F.batch_norm(f, *expected, w, b, training),
     )
-    assert_near(torch.stack(running), torch.stack(expected), TOLERANCES[wide])
+    assert_close(torch.stack(running), torch.stack(expected), TOLERANCES[wide])
 
 
 def test_running_statistics_must_be_two_writable_arrays(device, rng):
@@ -273,3 +273,9 @@ def test_instance_norm_survives_a_mean_that_dwarfs_the_spread(device, rng):
         oracle,
         1e-3,
     )
+
+
+def test_activate_lists_only_the_choices_that_it_takes():
+    x = sparse.SparseTensor(np.ones((1, 2), np.float32), np.zeros((1, 4), np.int32))
+    with pytest.raises(pv.ArgumentError, match="activation is None; expected one of relu"):
+        sparse.activate(x, None)

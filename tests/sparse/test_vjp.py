@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import pixvox as pv
-from oracle_sparse import assert_near, cloud
+from oracle_sparse import cloud
 from pixvox import sparse
-from support import converter, run_python
+from support import assert_close, converter, run_python
 
 
 def network(sites):
@@ -36,7 +36,7 @@ def test_vjp_equals_autograd(device, rng, framework):
     wanted = torch.autograd.grad(want, leaves, torch.tensor(upstream))
     for got, expected in zip([y.features, *gradients], [want, *wanted], strict=True):
         assert type(got) is type(y.coordinates) is type(convert(sites))
-        assert_near(pv.asarray(got), expected, 1e-5)
+        assert_close(pv.asarray(got), expected, 1e-5)
 
 
 def test_vjp_says_when_the_result_was_computed_elsewhere(rng):

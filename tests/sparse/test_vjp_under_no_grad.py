@@ -1,9 +1,11 @@
 """`vjp` through PyTorch layers while autograd is off."""
 
 import pytest
+import torch
 
-from oracle_sparse import assert_near, cloud, torch
+from oracle_sparse import cloud
 from pixvox import sparse
+from support import assert_close
 
 pvt = pytest.importorskip("pixvox.torch")
 
@@ -23,4 +25,4 @@ def test_vjp_follows_a_branch_whose_weights_require_a_gradient(device, rng):
 
     leaf = features.clone().requires_grad_()
     (expected,) = torch.autograd.grad(residual(leaf).features, leaf, upstream)
-    assert_near(gradient, expected, 1e-12)
+    assert_close(gradient, expected, 1e-12)
