@@ -83,12 +83,16 @@ def _private_kernel_cache(tmp_path_factory):
 
 
 @pytest.fixture
-def poisoned_allocations():
-    """In this mode PyTorch fills what it allocates, results and scratch alike, with NaN or 0xff."""
+def deterministic_torch():
     torch = pytest.importorskip("torch")
     torch.use_deterministic_algorithms(True, warn_only=True)
     yield
     torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def poisoned_allocations(deterministic_torch):
+    """In that mode PyTorch fills what it allocates, results and scratch alike, with NaN or 0xff."""
 
 
 @pytest.fixture

@@ -70,6 +70,7 @@ def test_a_bad_mesh_is_named(name, content):
 
 
 def test_fit_and_render_a_shape(device, capsys):
+    pytest.importorskip("igl")
     trimesh.creation.icosphere(3).export("ball.ply")
     fit = ["fit", "ball.ply", "--steps", "200", "--batch-size", "1024", "-o", "ball.safetensors"]
     render = ["render", "ball.safetensors", "-o", "ball.png", "--size", "64x48"]

@@ -73,7 +73,8 @@ def test_it_compiles_whole(case, device, dynamic):
 
 
 @pytest.mark.skipif(not HAS_OPERATORS, reason="needs PyTorch 2.6")
-def test_operators_pass_opcheck(case):
+def test_operators_pass_opcheck(case, deterministic_torch):
+    """It compares two runs more closely than float atomics repeat."""
     given = case.x, case.module.params, None, case.module._description
     plain = (
         case.x.detach(),
