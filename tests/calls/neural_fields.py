@@ -138,6 +138,8 @@ def module_passes(draw):
 
     n_inputs, encoding = draw.one_of(*CASES.values())
     module, count = fields.create_encoding(n_inputs, encoding, "float32"), draw.size(0, 100)
+    # Whether a sum of huge values overflows depends on its order.
+    module.deterministic = True
     given = {
         "inputs": draw.fractions(count, n_inputs),
         "params": draw.floats(module.n_params),
