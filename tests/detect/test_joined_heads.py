@@ -6,6 +6,7 @@ import pixvox as pv
 import pixvox.torch as fused
 from detect_support import assert_equal, in_each_dtype, nchw, normal
 from pixvox import detect
+from pixvox.torch._compilation import HAS_OPERATORS
 
 SHAPES = [(3, 19, 7, 136), (3, 1, 1, 66), (3, 0, 4, 99), (3, 8, 8, 200)]
 ANCHORS = (4, 2, 3, 1)
@@ -57,7 +58,8 @@ def test_anchors_come_in_the_order_of_the_default_boxes():
 def test_the_module_trains_through_one_result_alone(device, rng, compiles):
     heads = [normal(rng, shape, device, torch.float32).requires_grad_() for shape in SHAPES]
     join = fused.JoinHeads(ANCHORS, WIDTHS)
-    join = torch.compile(join, fullgraph=True, backend="aot_eager") if compiles else join
+    if compiles:
+        join = torch.compile(join, fullgraph=HAS_OPERATORS, backend="aot_eager")
 
     got = torch.autograd.grad(
         join([nchw(head).contiguous() for head in heads])[1].square().sum(), heads
