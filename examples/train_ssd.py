@@ -47,7 +47,7 @@ def train(model: SSD300, loss_of: torch.nn.Module, options: argparse.Namespace) 
     # What changes from step to step lives on the device.
     rate, done, last_loss = (torch.zeros((), device=device) for _ in range(3))
     optimizer = torch.optim.AdamW(
-        model.parameters(), rate, weight_decay=0.05, fused=True, capturable=on_gpu
+        model.parameters(), rate, weight_decay=0.05, fused=on_gpu, capturable=on_gpu
     )
 
     def step() -> None:
@@ -55,7 +55,7 @@ def train(model: SSD300, loss_of: torch.nn.Module, options: argparse.Namespace) 
         rate.copy_(PEAK_RATE * torch.minimum(10 * progress, 1 - progress).clamp(min=0))
         images, *truth = data.draw_batch(options.batch, flip, dtype)
         optimizer.zero_grad()
-        with torch.autocast(device.type, dtype, enabled=on_gpu, cache_enabled=False):
+        with torch.autocast("cuda", torch.bfloat16, enabled=on_gpu, cache_enabled=False):
             loss = loss_of(*model(images), *truth)
         loss.backward()
         optimizer.step()
