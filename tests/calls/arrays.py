@@ -13,7 +13,9 @@ def any_array(draw):
 
 
 def as_tensor(array):
-    return torch.from_dlpack(array.copy("cpu"))
+    host = array.copy("cpu")
+    # PyTorch 2.1 takes no booleans through DLPack.
+    return torch.from_numpy(host.numpy()) if host.dtype == "bool" else torch.from_dlpack(host)
 
 
 @maker
