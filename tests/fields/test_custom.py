@@ -34,6 +34,7 @@ def everything(x, xp=np, *, sharpness=2.0):
         xp.tanh(1 - b) + abs(a - 0.5) ** 1.5,
         xp.where(a >= b, shared**-2, xp.maximum(a, 2 * b * a)),
         3 * a - xp.floor(3 * a),
+        2 ** (+a - b) + shared**b,
         b,
     ]
 
@@ -41,7 +42,7 @@ def everything(x, xp=np, *, sharpness=2.0):
 def test_a_custom_encoding_has_two_derivatives(device, rng):
     model = build_model(2, fields.register_encoding("Everything", everything)(sharpness=5))
     x, v = rng.random((2, 200, 2), np.float32)
-    g, nothing = rng.normal(size=(200, 7)).astype(np.float32), np.zeros(0, np.float32)
+    g, nothing = rng.normal(size=(200, 8)).astype(np.float32), np.zeros(0, np.float32)
     given = on(device, x), on(device, nothing)
 
     got = (

@@ -24,8 +24,9 @@ Step: TypeAlias = dict[str, float]
 class Term:
     """A number of one sample, which a registered function computes with.
 
-    It takes Python's arithmetic and ordering, `abs`, and NumPy's `where`, `minimum`, `maximum`,
-    `floor`, `square`, `sqrt`, `exp`, `log`, `sin`, `cos` and `tanh`.
+    It takes `+`, `-`, `*`, `/`, `**`, ordering, `abs`, and NumPy's `where`, `minimum`, `maximum`,
+    `floor`, `square`, `sqrt`, `exp`, `log`, `sin`, `cos` and `tanh`. A power needs a positive base
+    unless its exponent is a constant whole number.
     """
 
     def __init__(self, op: str, *operands: "Term | float", constant: float = 0) -> None:
@@ -66,6 +67,12 @@ class Term:
             return self if exponent else _as_term(1)
         half = self ** (exponent // 2)
         return half * half * self if exponent % 2 else half * half
+
+    def __rpow__(self, base: float) -> "Term":
+        return _as_term(base) ** self
+
+    def __pos__(self) -> "Term":
+        return self
 
     def __neg__(self) -> "Term":
         return self * -1
