@@ -112,6 +112,9 @@ cdef extern from "pixvox/core/storage.h" namespace "pixvox" nogil:
 cdef extern from "pixvox/core/release.h" namespace "pixvox" nogil:
     void release_due() except +translate
 
+cdef extern from "pixvox/core/packed_rows.h" namespace "pixvox" nogil:
+    const int pack_bytes
+
 cdef extern from "pixvox/core/pool.h" namespace "pixvox" nogil:
     struct PoolUse:
         int64_t held

@@ -215,6 +215,7 @@ cdef extern from "pixvox/fields/optimizer.h" namespace "pixvox::fields" nogil:
         const vector[unique_ptr[Optimizer]]& children()
     void set_learning_rate(const Array&, float, const Stream&) except +translate
 
+    const int clock_bytes
     cppclass AdamArrays:
         Array clock
         Array weights

@@ -5,8 +5,6 @@ from cpp cimport core as cpp
 from cpp cimport detect
 
 cdef enum:
-    # Kernels and cuDNN move 16 bytes at a time.
-    PACK_BYTES = 16
     MAX_AXIS = 1 << 30
 
 cdef tuple NHWC = ("images", "height", "width", "channels")
@@ -28,7 +26,8 @@ cdef Array checked_real(source, str name, tuple shape):
 
 
 cdef Frame frame_on(source, Array array, str name):
-    return open_frame(source, array, name, PACK_BYTES)
+    # Kernels and cuDNN move a pack at a time.
+    return open_frame(source, array, name, cpp.pack_bytes)
 
 
 cdef Frame frame_for_activations(source, str name, tuple shape):

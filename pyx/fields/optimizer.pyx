@@ -8,9 +8,7 @@ from cpp cimport fields
 
 import math
 
-cdef enum:
-    # What a caller sets aside for an OptimizerClock.
-    CLOCK_BYTES = 32
+CLOCK_BYTES = fields.clock_bytes
 
 
 cdef void fill_options(fields.OptimizerOptions& out, dict options) except *:
@@ -49,7 +47,7 @@ def adam_step(
     cdef Array g = input_argument(gradient, "its gradient", w.shape, device)
     given = clock, first_moments, second_moments, step_counts
     state = [import_array(source, "its state") for source in given]
-    for array, size in zip(state, (CLOCK_BYTES, w.nbytes, w.nbytes, w.nbytes)):
+    for array, size in zip(state, (fields.clock_bytes, w.nbytes, w.nbytes, w.nbytes)):
         require_device(array, "its state", device)
         require_writable(array, "its state")
         if array.nbytes != size:

@@ -295,6 +295,8 @@ class Trainer:
     @property
     def noise_draws(self) -> Array: ...
 
+CLOCK_BYTES: int
+
 def adam_step(
     options: dict[str, Any],
     n_matrix_params: int,

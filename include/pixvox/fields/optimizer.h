@@ -98,6 +98,10 @@ class Optimizer {
 
 void set_learning_rate(const Array& clock, float learning_rate, const Stream& stream);
 
+// What a caller of adam_step sets aside for an OptimizerClock. Checkpoints hold that many bytes.
+inline constexpr int clock_bytes = 32;
+static_assert(sizeof(OptimizerClock) <= clock_bytes);
+
 // Adam on arrays that the caller keeps: all contiguous, of 32 bits and equally long but the clock.
 // The rate is NaN for the clock's own, as it must be with AdaBound.
 struct AdamArrays {

@@ -12,7 +12,7 @@ from pixvox.fields import _rules as rules
 _OWN_KEYS = {"learning_rate": "lr", "beta1": "betas", "beta2": "betas", "epsilon": "eps"}
 _OTHER_DEFAULTS = {key: value for key, value in vars(fields.Adam()).items() if key not in _OWN_KEYS}
 # The clock begins with the learning rate, the factor of its decay, and the step count.
-_CLOCK_WORDS = 8
+_CLOCK_WORDS = _core.CLOCK_BYTES // 4
 
 
 def _native_options(group: dict[str, Any]) -> dict[str, Any]:
