@@ -161,6 +161,8 @@ Selected list_selected(const Selection& selection, Scratch scratch, const Array&
   Selected found;
   const auto words = [&](int64_t count) { return scratch.allocate({count}, DType::i32, purpose); };
   const int lines = selection.table.lines;
+  if ((lines + 1) * int64_t{sizeof(int32_t)} > mailbox_bytes)
+    fail(ErrorKind::argument, "a kernel of ", lines, " offsets is too large to list its pairs");
   const Array starts = words(lines + 1 + selection.chunks() + 1);
   int32_t* line_starts = scratch.use<int32_t>(starts);
   int32_t* chunk_starts = line_starts + lines + 1;
