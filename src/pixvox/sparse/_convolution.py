@@ -40,7 +40,7 @@ def convolve(
     allows_tf32: bool = False,
     is_mixed: bool = False,
 ) -> TensorT:
-    """`features` are those of `x`, perhaps cast. A weight of two axes is channel-wise."""
+    """`features` are those of `x`, perhaps cast. Only a weight of three axes takes `activation`."""
     key = result_key(x.manager, x.key, *geometry, target_of(x, onto))
     links = kernel_links(x.key, key, geometry.window, geometry.is_transposed)
     fused = activation if activation in RECTIFIERS else None
