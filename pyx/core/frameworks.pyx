@@ -135,8 +135,7 @@ cdef Array import_array(source, str name):
         return source
     cdef bint is_torch = is_tensor(source)
     if is_torch:
-        if source.requires_grad and torch.is_grad_enabled():
-            raise ArgumentError(f"{name} requires a gradient, which would be lost; detach it")
+        require_no_lost_derivative(source, name)
         # DLPack has no word for a lazily negated tensor.
         if source.is_neg():
             source = source.resolve_neg()
@@ -167,6 +166,7 @@ cdef Array import_array(source, str name):
 cdef object new_result(like, tuple shape, str dtype, const cpp.Stream& stream):
     """Return room for a result beside `like`, from its framework's allocator if it can."""
     if is_tensor(like):
+        require_no_tracer()
         # A size given by position is first tried as one integer, which takes as long as the rest.
         return like.new_empty(size=shape, dtype=getattr(torch, dtype))
     if is_from(like, "cupy", "ndarray"):
@@ -224,6 +224,9 @@ cdef object in_type_of(like, result):
 
 
 cdef void mark_written(target) except *:
+    if not is_tensor(target):
+        return
+    require_no_tracer()
     # Autograd would otherwise compute gradients from values that are no longer there.
-    if is_tensor(target) and not target.is_inference():
+    if not target.is_inference():
         torch.autograd.graph.increment_version(target)
