@@ -217,7 +217,7 @@ def test_adam_leaves_the_untouched_neighbours_in_a_large_table_alone(device, rng
 def test_adam_names_bad_options():
     param = torch.zeros(3, requires_grad=True)
     for options, message in [
-        ({"lr": -1}, "learning_rate is -1"),
+        ({"lr": -1}, "lr is -1"),
         ({"weight_decay": 1}, "no option weight_decay"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -1,4 +1,5 @@
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import torch
@@ -13,15 +14,42 @@ _OWN_KEYS = {"learning_rate": "lr", "beta1": "betas", "beta2": "betas", "epsilon
 _OTHER_DEFAULTS = {key: value for key, value in vars(fields.Adam()).items() if key not in _OWN_KEYS}
 # The clock begins with the learning rate, the factor of its decay, and the step count.
 _CLOCK_WORDS = _core.CLOCK_BYTES // 4
+_ARRAYS = {
+    "first_moments": torch.float32,
+    "second_moments": torch.float32,
+    "param_steps": torch.int32,
+}
+# A group may hold any key, such as a name, so these of PyTorch's Adam would pass unnoticed.
+_FOREIGN_OPTIONS = "weight_decay", "amsgrad", "maximize"
+# A scheduler may change a group before any step, but seldom does.
+_check_once = functools.lru_cache(typed=True)(fields.Adam)
 
 
-def _native_options(group: dict[str, Any]) -> dict[str, Any]:
+def _native_options(
+    group: dict[str, Any], check: Callable[..., object] = fields.Adam
+) -> dict[str, Any]:
+    for key in _FOREIGN_OPTIONS:
+        if group.get(key):
+            raise _no_option(key)
+    rules.whole(0, 2**62)("n_matrix_params", group["n_matrix_params"])
+    if not isinstance(group["betas"], Collection) or len(group["betas"]) != 2:
+        raise ArgumentError(f"betas is {group['betas']!r}; expected two numbers")
     beta1, beta2 = group["betas"]
-    return {key: group[key] for key in _OTHER_DEFAULTS} | {
-        "beta1": beta1,
-        "beta2": beta2,
-        "epsilon": group["eps"],
-    }
+    options = {key: group[key] for key in _OTHER_DEFAULTS}
+    options |= {"beta1": beta1, "beta2": beta2, "epsilon": group["eps"]}
+    check(**options)
+    return options
+
+
+def _no_option(key: str) -> ArgumentError:
+    return ArgumentError(f"Adam has no option {key}; it has {', '.join(_OTHER_DEFAULTS)}")
+
+
+def _require_saved(keys: Iterable[str], saved: dict[str, Any]) -> None:
+    if missing := set(keys) - saved.keys():
+        raise ArgumentError(
+            f"state_dict lacks {min(missing)}; expected one saved by pixvox.torch.Adam"
+        )
 
 
 class Adam(torch.optim.Optimizer):
@@ -51,19 +79,23 @@ class Adam(torch.optim.Optimizer):
         **options: Any,
     ) -> None:
         if unknown := options.keys() - _OTHER_DEFAULTS.keys():
-            raise ArgumentError(
-                f"Adam has no option {min(unknown)}; it has {', '.join(_OTHER_DEFAULTS)}"
-            )
+            raise _no_option(min(unknown))
         own = {"lr": lr, "betas": betas, "eps": eps, "n_matrix_params": n_matrix_params}
         super().__init__(params, _OTHER_DEFAULTS | options | own)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         group = self.defaults | param_group
-        fields.Adam(learning_rate=float(group["lr"]), **_native_options(group))
-        rules.whole(0, 2**62)("n_matrix_params", group["n_matrix_params"])
+        lr = group["lr"]
+        number(lr.item() if isinstance(lr, Tensor) else lr, "lr", 0)
+        _native_options(group)
         super().add_param_group(param_group)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for group in state_dict["param_groups"]:
+            _require_saved([*_OTHER_DEFAULTS, *_OWN_KEYS.values(), "n_matrix_params"], group)
+            _native_options(group)
+        for state in filter(None, state_dict["state"].values()):
+            _require_saved(["clock", *_ARRAYS], state)
         super().load_state_dict(state_dict)
         # PyTorch has cast all state to the parameters' dtype.
         for state in filter(None, self.state.values()):
@@ -74,8 +106,8 @@ class Adam(torch.optim.Optimizer):
         """Move every parameter that has a gradient."""
         with torch.enable_grad():
             loss = None if closure is None else closure()
-        for group in self.param_groups:
-            options = _native_options(group)
+        checked = [(group, _native_options(group, _check_once)) for group in self.param_groups]
+        for group, options in checked:
             for param in group["params"]:
                 if param.grad is not None and param.numel():
                     self._step_one(param, group, options)
@@ -93,11 +125,7 @@ class Adam(torch.optim.Optimizer):
         if not state:
             state["clock"] = param.new_zeros(_CLOCK_WORDS, dtype=torch.float32)
             state["clock"][1] = 1
-            for name, dtype in [
-                ("first_moments", torch.float32),
-                ("second_moments", torch.float32),
-                ("param_steps", torch.int32),
-            ]:
+            for name, dtype in _ARRAYS.items():
                 state[name] = param.new_zeros(param.numel(), dtype=dtype)
         lr = group["lr"] if isinstance(group["lr"], Tensor) else number(group["lr"], "lr")
         # A plain rate travels with the kernel, which spares a launch.
