@@ -247,11 +247,27 @@ def test_a_whole_step_replays_on_new_boxes(cuda, rng):
         assert_same_state(model, eager)
 
 
-def test_second_derivatives_are_refused(rng):
-    x = normal(rng, (2, 3, 4, 4), "cpu").requires_grad_()
-    (gradient,) = torch.autograd.grad(pvt.BatchNorm2d(3)(x).square().sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="once_differentiable"):
-        gradient.sum().backward()
+def loss_of_one_box(x):
+    heads = x.flatten(2)
+    truth = torch.tensor(ANCHORS[:1]), torch.tensor([1]), torch.tensor([0, 1])
+    return pvt.MultiboxLoss(ANCHORS[:16], anchors_last=True)(heads, heads, *truth)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: pvt.Conv2d(4, 4, 3)(x),
+        lambda x: pvt.BatchNorm2d(4)(x),
+        lambda x: pvt.MaxPool2d(2)(x),
+        lambda x: pvt.JoinHeads([1], [4])([x])[0],
+        loss_of_one_box,
+    ],
+    ids=["convolution", "batch norm", "pooling", "joined heads", "loss"],
+)
+def test_second_derivatives_are_refused(rng, layer):
+    x = normal(rng, (1, 4, 4, 4), "cpu").requires_grad_()
+    with pytest.raises(pv.ArgumentError, match="no second derivatives"):
+        torch.autograd.grad(layer(x).sum(), x, create_graph=True)
 
 
 def test_anchors_and_options_are_checked_when_the_module_is_made():

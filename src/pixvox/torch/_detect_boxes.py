@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd import Function
-from torch.autograd.function import once_differentiable
 
 from pixvox._arguments import fraction, integer, number
 from pixvox._core import choice_of
@@ -19,6 +18,7 @@ from pixvox.detect._suppression import Scoring
 from pixvox.errors import ArgumentError
 from pixvox.torch import _detect_passes as passes
 from pixvox.torch._compilation import traced_by_operators
+from pixvox.torch._first_order import require_first_order
 
 
 class _WithAnchors(nn.Module):
@@ -59,8 +59,8 @@ class _Loss(Function):
         return loss
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> Any:
+        require_first_order("detect")
         given = *ctx.saved_tensors, ctx.anchors_last
         gradients = passes.multibox_loss_backward(gradient, *given)
         return *gradients, None, None, None, None

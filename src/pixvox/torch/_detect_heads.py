@@ -3,12 +3,12 @@ from typing import Any
 
 from torch import Tensor, nn
 from torch.autograd import Function
-from torch.autograd.function import once_differentiable
 
 from pixvox._arguments import counts
 from pixvox.torch import _detect_passes as passes
 from pixvox.torch._compilation import traced_by_operators
 from pixvox.torch._detect_layers import channels_last
+from pixvox.torch._first_order import require_first_order
 
 
 class _Join(Function):
@@ -20,8 +20,8 @@ class _Join(Function):
         return tuple(passes.join_heads(list(heads), anchors_per_cell, widths))
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *gradients: Tensor) -> Any:
+        require_first_order("detect")
         return None, None, *passes.join_heads_backward(list(gradients), *ctx.settings)
 
 

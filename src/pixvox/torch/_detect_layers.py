@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd import Function
-from torch.autograd.function import once_differentiable
 
 from pixvox._arguments import IntOrPair
 from pixvox.detect._pooling import pooling_window
 from pixvox.errors import ArgumentError
 from pixvox.torch import _detect_passes as passes
 from pixvox.torch._compilation import traced_by_operators
+from pixvox.torch._first_order import require_first_order
 from pixvox.torch._precision import autocast_dtype
 
 
@@ -41,8 +41,8 @@ class _Convolve(Function):
         return passes.conv2d(x, weight, bias, window, groups)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> Any:
+        require_first_order("detect")
         x, weight = ctx.saved_tensors
         gradient, wanted = channels_last(gradient, "gradient"), ctx.needs_input_grad[:3]
         return _only_wanted(
@@ -99,8 +99,8 @@ class _Normalize(Function):
         return y
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> Any:
+        require_first_order("detect")
         x, weight, mean, inverse_std, mask = ctx.saved_tensors
         gradient = channels_last(gradient, "gradient")
         # Without a ReLU, the residual's gradient is the result's.
@@ -163,8 +163,8 @@ class _Pool(Function):
         return y
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> Any:
+        require_first_order("detect")
         (winners,), gradient = ctx.saved_tensors, channels_last(gradient, "gradient")
         return passes.max_pool_backward(gradient, winners, ctx.height, ctx.width, ctx.window), None
 

@@ -10,6 +10,7 @@ from pixvox.errors import ArgumentError
 from pixvox.sparse._convolution import Geometry, Onto, TensorT, convolve
 from pixvox.sparse._derivatives import Operation, run_on_tapes, set_autograd
 from pixvox.sparse._tensor import require_tensor
+from pixvox.torch._first_order import require_first_order
 from pixvox.torch._precision import allows_tf32, autocast_dtype
 
 
@@ -25,8 +26,7 @@ class SparseOperation(Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        if torch.is_grad_enabled():
-            raise ArgumentError("create_graph is set, but pixvox.sparse has no second derivatives")
+        require_first_order("sparse")
         output, *inputs = ctx.saved_tensors
         wanted = ctx.needs_input_grad[1:]
         parts = ctx.operation.backward(gradient, inputs, output, wanted)
