@@ -182,3 +182,11 @@ def test_arguments_that_are_no_arrays_are_named():
     for call, name in [(field.set_params, "params"), (field.set_max_level, "fraction")]:
         with pytest.raises(TypeError, match=f"{name} is of type list"):
             call([1.0])
+
+
+@pytest.mark.parametrize("name", ["eikonal_weight", "perturbation_sigma"])
+def test_an_option_that_cannot_change_refuses_a_new_value(name):
+    trainer = Trainer(small_field("cpu"), **{name: 0.25})
+    with pytest.raises(AttributeError):
+        setattr(trainer, name, 0.5)
+    assert getattr(trainer, name) == 0.25

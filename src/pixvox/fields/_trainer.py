@@ -96,6 +96,16 @@ class Trainer:
         return self._optimizer
 
     @property
+    def eikonal_weight(self) -> float:
+        """As given; it cannot be changed."""
+        return self._extras["eikonal_weight"]
+
+    @property
+    def perturbation_sigma(self) -> float:
+        """As given; it cannot be changed."""
+        return self._extras["perturbation_sigma"]
+
+    @property
     def optimizer_state(self) -> OptimizerState:
         """The rate and step count of the optimizer, and of each one inside it."""
         return self._state
