@@ -10,6 +10,7 @@ from pixvox import _core, _jit
 
 # JAX would take most of the GPU for itself.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 
 settings.register_profile(
     "seeded",

@@ -59,7 +59,19 @@ cdef Array import_by_data_ptr(tensor, str name):
     return wrap_array(imported.on(stream, cpp.Origin.framework))
 
 
+cdef void require_jax_buffer(source, str name) except *:
+    if is_from(source, "jax.core", "Tracer"):
+        raise ArgumentTypeError(
+            f"{name} is being traced; only pixvox.jax works under jit, grad and vmap"
+        )
+    if source.is_deleted():
+        raise ArgumentError(f"{name} has been deleted or donated; expected a live array")
+
+
 cdef Array import_by_dlpack(source, str name):
+    cdef bint is_jax = is_from(source, "jax", "Array")
+    if is_jax:
+        require_jax_buffer(source, name)
     device_type, index = source.__dlpack_device__()
     cdef cpp.Device device = cpp.device_of(device_type, index, name)
     cdef cpp.Stream stream
@@ -79,7 +91,7 @@ cdef Array import_by_dlpack(source, str name):
         # The standard's way to talk to a producer from before DLPack 1.0.
         capsule = source.__dlpack__(stream=handle)
     cdef cpp.Imported imported = cpp.import_capsule(capsule, name)
-    imported.read_only |= is_from(source, "jax", "Array")
+    imported.read_only |= is_jax
     return wrap_array(imported.on(stream, origin))
 
 

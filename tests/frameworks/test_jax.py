@@ -4,9 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.sharding import Mesh, PartitionSpec
 
 import oracle
 import pixvox.jax
+from pixvox import detect
 from pixvox.fields import MLP, create_encoding
 from support import SMALL_GRID, assert_close, lively_field, network_tolerance
 
@@ -79,6 +81,44 @@ def test_vmap_over_parameters_and_per_sample_parameter_gradients(case):
 
     assert_close(mapped[1], case.field(-case.params, case.x), 0)
     assert_close(each[2], jax.grad(lambda p: case.field(p, case.x[2]).sum())(case.params), 1e-6)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("is_second_order", [False, True])
+def test_shard_map_sums_the_gradient_of_shared_parameters(case, device, wrap, is_second_order):
+    def local_loss(params, x, g):
+        def weighted(x):
+            return (case.field(params, x) * g).sum()
+
+        loss = (jax.grad(weighted)(x) * jax.lax.stop_gradient(x)).sum()
+        return jax.lax.psum(loss if is_second_order else weighted(x), "rows")
+
+    mesh = Mesh(np.array(jax.devices(device.partition(":")[0])[:2]), ("rows",))
+    shared, split = PartitionSpec(), PartitionSpec("rows")
+    loss = jax.shard_map(local_loss, mesh=mesh, in_specs=(shared, split, split), out_specs=shared)
+
+    gradients = wrap(jax.grad(loss, (0, 1)))(case.params, case.x, case.g)
+
+    given = case.oracle, case.x, case.params, case.g
+    differentiate = oracle.differentiate_twice if is_second_order else oracle.differentiate
+    want = differentiate(*given, *[case.x] * is_second_order)[1:]
+    for ours, theirs in zip(gradients, want, strict=True):
+        assert_close(ours, theirs, case.tolerance)
+
+
+def test_a_field_runs_with_jit_disabled(case):
+    with jax.disable_jit():
+        y = case.field(case.params, case.x)
+    assert_close(y, case.field(case.params, case.x), 0)
+
+
+def test_an_array_without_a_buffer_is_named():
+    boxes = jnp.ones((1, 4))
+    with pytest.raises(TypeError, match="boxes is being traced"):
+        jax.jit(detect.box_iou)(boxes, boxes)
+    boxes.delete()
+    with pytest.raises(ValueError, match="boxes has been deleted"):
+        detect.box_iou(boxes, boxes)
 
 
 def test_an_encoding_alone_and_an_empty_batch():

@@ -18,6 +18,7 @@ from jax.core import ShapedArray
 from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import PartitionSpec, get_abstract_mesh
 
 from pixvox import _core
 from pixvox.errors import ArgumentError
@@ -75,18 +76,23 @@ def _run(
             )
 
 
-def _results(*arguments: Any, settings: Settings, wanted: tuple[int, ...]) -> list[ShapedArray]:
-    shapes = [arguments[i].shape for i in wanted] or [
+def _shapes(arguments: Sequence[Any], settings: Settings, wanted: tuple[int, ...]) -> list[Any]:
+    return [arguments[i].shape for i in wanted] or [
         (*arguments[_X].shape[:-1], settings.model.n_output_dims)
     ]
-    return [ShapedArray(shape, jnp.float32) for shape in shapes]
+
+
+def _results(*arguments: Any, settings: Settings, wanted: tuple[int, ...]) -> list[ShapedArray]:
+    shapes = _shapes(arguments, settings, wanted)
+    # Inside shard_map, a result varies over the devices as the positions do.
+    x = arguments[_X]
+    whole = x.sharding.update(spec=PartitionSpec())
+    return [x.update(shape=shape, weak_type=False, sharding=whole) for shape in shapes]
 
 
 def _lowered(*arguments: Any, settings: Settings, wanted: tuple[int, ...], rounds: bool) -> Any:
-    results = [
-        jax.ShapeDtypeStruct(r.shape, r.dtype)
-        for r in _results(*arguments, settings=settings, wanted=wanted)
-    ]
+    shapes = _shapes(arguments, settings, wanted)
+    results = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
     params, *others = arguments
     if not others[0].size:
         return [jnp.zeros(result.shape, result.dtype) for result in results]
@@ -161,7 +167,9 @@ def _transpose(cotangent: Any, *arguments: Any, settings: Settings, moving: tupl
 _pass = Primitive("pixvox_field")
 _pass.multiple_results = True
 _pass.def_abstract_eval(_results)
-_pass.def_impl(jax.jit(_pass.bind, static_argnames=("settings", "wanted")))
+_compiled = jax.jit(_pass.bind, static_argnames=("settings", "wanted"))
+# A pass has no other way to run, so it is compiled even where the caller has turned that off.
+_pass.def_impl(jax.disable_jit(False)(_compiled))
 for _platform in ("cpu", "cuda"):
     _lowering = functools.partial(_lowered, rounds=_platform == "cuda")
     mlir.register_lowering(_pass, mlir.lower_fun(_lowering), _platform)
@@ -182,5 +190,9 @@ batching.primitive_batchers[_tangent] = lambda arguments, axes, **static: _batch
 
 
 def evaluate(settings: Settings, params: jax.Array, inputs: jax.Array) -> jax.Array:
+    if get_abstract_mesh().manual_axes:
+        # This makes both vary alike, so that shard_map sums a shared one's gradient over devices.
+        zero = jnp.zeros_like(params, shape=()) + jnp.zeros_like(inputs, shape=())
+        params, inputs = params + zero, inputs + zero
     values: jax.Array = _pass.bind(params, inputs, settings=settings, wanted=())[0]
     return values
