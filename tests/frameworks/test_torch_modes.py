@@ -69,6 +69,8 @@ def x(device, rng):
     return torch.tensor(rng.random((8, 4), "float32"), device=device).sort().values
 
 
+# Without the exchange table we read a tensor's shape, at which the tracer warns before we refuse.
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("is_recording", [False, True])
 @pytest.mark.parametrize("tracer", TRACERS)
 def test_a_tracer_that_would_miss_the_kernel_is_refused(call, x, tracer, is_recording):
