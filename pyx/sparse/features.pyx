@@ -23,10 +23,12 @@ def combine(operator, left, RowMap left_rows, right, RowMap right_rows, gradient
     """Return the result alone, or with `gradient`, the gradients of both operands."""
     cdef sparse.Operands operands
     operands.op = <sparse.Operator>choice_of(operator, "operator", OPERATORS)
-    rows = "rows" if right_rows is None else right_rows.native.n_out()
-    cdef Frame frame = frame_for_features(
-        left, "features", rows if left_rows is None else left_rows.native.n_in()
-    )
+    left_length = "rows"
+    if left_rows is not None:
+        left_length = left_rows.native.n_in()
+    elif right_rows is not None:
+        left_length = right_rows.native.n_out()
+    cdef Frame frame = frame_for_features(left, "features", left_length)
     cdef cpp.DType dtype = frame.first.view.dtype
     rows = frame.first.view.shape[0] if left_rows is None else left_rows.native.n_out()
     operands.left = frame.first

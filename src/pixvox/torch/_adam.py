@@ -23,6 +23,7 @@ _ARRAYS = {
 _FOREIGN_OPTIONS = "weight_decay", "amsgrad", "maximize"
 # A scheduler may change a group before any step, but seldom does.
 _check_once = functools.lru_cache(typed=True)(fields.Adam)
+_check_count = rules.whole(0, 2**62)
 
 
 def _native_options(
@@ -31,7 +32,7 @@ def _native_options(
     for key in _FOREIGN_OPTIONS:
         if group.get(key):
             raise _no_option(key)
-    rules.whole(0, 2**62)("n_matrix_params", group["n_matrix_params"])
+    _check_count("n_matrix_params", group["n_matrix_params"])
     if not isinstance(group["betas"], Collection) or len(group["betas"]) != 2:
         raise ArgumentError(f"betas is {group['betas']!r}; expected two numbers")
     beta1, beta2 = group["betas"]
