@@ -10,6 +10,7 @@ from pixvox._cli import main
 from pixvox._cli.meshes import read_mesh
 from pixvox.fields import Field
 
+pytest.importorskip("igl")
 trimesh = pytest.importorskip("trimesh")
 
 TETRAHEDRON = "v 0 0 0\nv 2 0 0\nv 0 2 0\nv 0 0 2\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
@@ -70,7 +71,6 @@ def test_a_bad_mesh_is_named(name, content):
 
 
 def test_fit_and_render_a_shape(device, capsys):
-    pytest.importorskip("igl")
     trimesh.creation.icosphere(3).export("ball.ply")
     fit = ["fit", "ball.ply", "--steps", "200", "--batch-size", "1024", "-o", "ball.safetensors"]
     render = ["render", "ball.safetensors", "-o", "ball.png", "--size", "64x48"]
