@@ -63,16 +63,17 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))
     assert result.stdout == "1\n", result.stderr
 
 
-def test_a_child_forked_after_gpu_use_is_told_why_it_has_none(cuda):
+@pytest.mark.parametrize("leave", ["os._exit", "sys.exit"], ids=["at_once", "by_exit_handlers"])
+def test_a_child_forked_after_gpu_use_is_told_why_it_has_none(cuda, leave):
     result = run(
-        """
+        f"""
 kept = use_every_part(device)
 if os.fork() == 0:
     try:
         use_every_part(device)
     except pv.DeviceError as error:
-        print(error)
-    sys.exit()
+        print(error, flush=True)
+    {leave}(0)
 os.wait()
 assert use_every_part(device)[0].n_steps == 1
 """,
