@@ -31,9 +31,8 @@ class ResidentSort {
     return {dim3(divide_up(count_, items_ * threads)), threads, sizeof(Shared)};
   }
 
-  // Writes the numbers below the count in the order of key_of(number).
-  template <class KeyOf>
-  __device__ void run(KeyOf&& key_of, int bits, int32_t* order) const {
+  // Writes the numbers below the count in the order of their keys.
+  __device__ void run(const uint32_t* keys, int bits, int32_t* order) const {
     extern __shared__ __align__(16) char memory[];
     Shared& shared = reinterpret_cast<Shared&>(memory);
     const int warp = threadIdx.x / gpu::warp_size;
@@ -44,16 +43,14 @@ class ResidentSort {
       for (int i = 0; i < most_items; ++i)
         if (i < items_) visit(i, first + i * gpu::warp_size);
     };
-#pragma unroll 1
-    for (int at = first; at < lesser(count_, first + items_ * gpu::warp_size); at += gpu::warp_size)
-      pairs_[at] = make_uint2(key_of(at), at);
-
     for (int shift = 0;; shift += digit_bits) {
       uint2 pairs[most_items];
       int ranks[most_items];
       // Places beyond the count sort last, and so stay there.
       for_each_item([&](int i, int at) {
-        pairs[i] = at < count_ ? __ldcg(pairs_ + at) : make_uint2(~0u, 0);
+        pairs[i] = at >= count_ ? make_uint2(~0u, 0)
+                   : shift      ? __ldcg(pairs_ + at)
+                                : make_uint2(keys[at], at);
       });
       const auto digit = [&](int i) { return pairs[i].x >> shift & (digits - 1); };
       for (int i = gpu::lane(); i < digits / 8; i += gpu::warp_size)

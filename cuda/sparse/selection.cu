@@ -3,7 +3,8 @@
 #include <cub/block/block_scan.cuh>
 
 #include "../core/launch.cuh"
-#include "pixvox/sparse/tables.h"
+#include "../core/reduce.cuh"
+#include "packed_row.cuh"
 
 namespace pixvox::sparse {
 namespace {
@@ -85,19 +86,77 @@ __global__ void list_chunks(ListSelected op) {
   }
 }
 
+// Of a packed table, a block takes a chunk of every line, and each warp one line.
+constexpr int packed_threads = PackedTable::lines * warp_size;
+
+struct PackedChunk {
+  uint32_t masks[Selection::chunk_length];
+
+  static __device__ int line() { return threadIdx.x / warp_size; }
+  static __device__ int32_t first_row() { return blockIdx.x * Selection::chunk_length; }
+  static __device__ int number() { return line() * gridDim.x + blockIdx.x; }
+
+  __device__ void load(const PackedTable& table) {
+#pragma unroll
+    for (int first = 0; first < Selection::chunk_length; first += packed_threads) {
+      const int i = first + threadIdx.x;
+      if (i < Selection::chunk_length) masks[i] = packed_row(table, first_row() + i).mask;
+    }
+    __syncthreads();
+  }
+};
+
+__global__ void __launch_bounds__(packed_threads) count_packed_chunks(CountSelected op) {
+  __shared__ PackedChunk chunk;
+  chunk.load(op.selection.packed);
+  int32_t count = 0;
+  for (int i = lane(); i < Selection::chunk_length; i += warp_size)
+    count += chunk.masks[i] >> chunk.line() & 1;
+  count = static_cast<int32_t>(warp_sum(count));
+  if (lane() == 0) op.chunk_starts[chunk.number()] = count;
+}
+
+__global__ void __launch_bounds__(packed_threads) list_packed_chunks(ListSelected op) {
+  __shared__ PackedChunk chunk;
+  int32_t rank = op.chunk_starts[chunk.number()];
+  chunk.load(op.selection.packed);
+  for (int first = lane(); first < Selection::chunk_length; first += rounds * warp_size) {
+    int32_t values[rounds];
+#pragma unroll
+    for (int i = 0; i < rounds; ++i) {
+      const int at = first + i * warp_size;
+      values[i] =
+          PackedRow{op.selection.packed, chunk.first_row() + at, chunk.masks[at]}.at(chunk.line());
+    }
+#pragma unroll
+    for (int i = 0; i < rounds; ++i) {
+      const uint32_t selected = __ballot_sync(whole_warp, values[i] >= 0);
+      const int32_t place = rank + __popc(selected & ((1u << lane()) - 1));
+      if (values[i] >= 0) {
+        op.positions[place] = chunk.first_row() + first + i * warp_size;
+        op.values[place] = values[i];
+      }
+      rank += __popc(selected);
+    }
+  }
+}
+
 LaunchShape shape_for(const Selection& selection) {
+  if (selection.packed.data) return {dim3(selection.chunks_per_line()), packed_threads};
   return {dim3(selection.chunks_per_line(), selection.table.lines), warps * warp_size};
 }
 
 }  // namespace
 
 void run(const CountSelected& op, Gpu gpu) {
-  launch_kernel(count_chunks, shape_for(op.selection), gpu, op);
+  launch_kernel(op.selection.packed.data ? count_packed_chunks : count_chunks,
+                shape_for(op.selection), gpu, op);
   launch_kernel(scan_chunks, {1, scan_threads}, gpu, op);
 }
 
 void run(const ListSelected& op, Gpu gpu) {
-  launch_kernel(list_chunks, shape_for(op.selection), gpu, op);
+  launch_kernel(op.selection.packed.data ? list_packed_chunks : list_chunks,
+                shape_for(op.selection), gpu, op);
 }
 
 }  // namespace pixvox::sparse

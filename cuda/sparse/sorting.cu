@@ -3,8 +3,8 @@
 #include <cub/device/device_radix_sort.cuh>
 
 #include "../core/launch.cuh"
+#include "packed_row.cuh"
 #include "pixvox/core/carver.h"
-#include "pixvox/sparse/tables.h"
 #include "resident_sort.cuh"
 
 namespace pixvox::sparse {
@@ -65,62 +65,75 @@ bool is_resident(const SortIntoTiles& op, Gpu gpu) {
          !(op.table.length >> window_bits_for(op.table.length));
 }
 
-uint32_t* take_row_masks(const SortIntoTiles& op, Carver& carver) {
-  return carver.take<uint32_t>(op.table.length * op.tiles.words());
+// A packed table brings its rows' masks and keys with it.
+uint32_t* take_unless_packed(const SortIntoTiles& op, int words, Carver& carver) {
+  return carver.take<uint32_t>(op.packed.data ? 0 : op.table.length * words);
 }
 
 // Also notes which offsets the row has.
 __device__ uint32_t key_of(const SortIntoTiles& op, int64_t row, uint32_t* row_masks) {
+  if (op.packed.data) return op.packed.keys()[row];
   const Table& table = op.table;
-  uint32_t key = 0;
+  uint32_t bits = 0;
   for (int word = 0; word < op.tiles.words(); ++word) {
-    uint32_t mask = op.known_masks ? op.known_masks[row] : 0;
+    uint32_t mask = 0;
 #pragma unroll 9
     for (int line = 32 * word; line < min(table.lines, 32 * word + 32); ++line) {
-      const uint32_t is_present = op.known_masks ? mask >> line & 1 : table.at(line, row) >= 0;
+      const uint32_t is_present = table.at(line, row) >= 0;
       mask |= is_present << line % 32;
-      key |= is_present << op.key_bit_of_line[line];
+      bits |= is_present << op.key_bit_of_line[line];
     }
     row_masks[word * table.length + row] = mask;
   }
-  // Its rank in the Gray code, where a step changes one offset. The fullest rows go first, so that
-  // the last blocks of a convolution are short ones.
-  for (int shift = 1; shift < 32; shift *= 2) key ^= key >> shift;
-  return ~key & ((1u << op.used_bits()) - 1);
+  return op.key_for(bits, op.used_bits());
 }
 
-__global__ void make_keys(SortIntoTiles op, Sorter sorter, uint32_t* row_masks, int window_bits) {
+// `numbers` is optional.
+__global__ void make_keys(SortIntoTiles op, uint32_t* keys, int32_t* numbers, uint32_t* row_masks,
+                          int window_bits) {
   const int64_t row = first_index();
   if (row >= op.table.length) return;
-  sorter.keys[row] = row >> window_bits << op.used_bits() | key_of(op, row, row_masks);
-  sorter.numbers[row] = row;
+  keys[row] = row >> window_bits << op.used_bits() | key_of(op, row, row_masks);
+  if (numbers) numbers[row] = row;
 }
 
 __global__ void __launch_bounds__(ResidentSort::threads, 1)
-    sort_rows(SortIntoTiles op, ResidentSort sort, uint32_t* row_masks) {
-  sort.run([&](int row) { return key_of(op, row, row_masks); }, op.used_bits(), op.tiles.order);
+    sort_rows(ResidentSort sort, const uint32_t* keys, int bits, int32_t* order) {
+  sort.run(keys, bits, order);
 }
 
-// A warp takes a tile.
-__global__ void fill_tiles(Table table, Tiles tiles, const uint32_t* row_masks) {
+// Writes one word's lines of a warp's tile. `own` has a bit for each of them that this row has.
+template <class EntryAt>
+__device__ void fill_lines(const Tiles& tiles, int word, uint32_t own, EntryAt&& entry_at) {
   const int64_t place = first_index();
-  if (place >= table.length) tiles.order[place] = -1;
-  const int32_t row = tiles.order[place];
-  for (int word = 0; word < tiles.words(); ++word) {
-    const uint32_t own = row < 0 ? 0 : row_masks[word * table.length + row];
-    uint32_t mask = own;
-    for (int distance = 1; distance < warp_size; distance *= 2)
-      mask |= __shfl_xor_sync(whole_warp, mask, distance);
-    if (lane() == 0) tiles.mask(word, place / Tiles::tile_rows) = mask;
-    // Eight reads are in flight before the first write.
-    for (int first = 32 * word; mask; first += 8, mask >>= 8) {
-      int32_t found[8];
+  uint32_t mask = own;
+  for (int distance = 1; distance < warp_size; distance *= 2)
+    mask |= __shfl_xor_sync(whole_warp, mask, distance);
+  if (lane() == 0) tiles.mask(word, place / Tiles::tile_rows) = mask;
+  // Eight reads are in flight before the first write.
+  for (int first = 32 * word; mask; first += 8, mask >>= 8) {
+    int32_t found[8];
 #pragma unroll
-      for (int i = 0; i < 8; ++i)
-        found[i] = own >> (first + i) % 32 & 1 ? table.at(first + i, row) : -1;
+    for (int i = 0; i < 8; ++i) found[i] = entry_at(first + i);
 #pragma unroll
-      for (int i = 0; i < 8; ++i)
-        if (mask >> i & 1) tiles.rows[(first + i) * tiles.length + place] = found[i];
+    for (int i = 0; i < 8; ++i)
+      if (mask >> i & 1) tiles.rows[(first + i) * tiles.length + place] = found[i];
+  }
+}
+
+template <bool IsPacked>
+__global__ void fill_tiles(SortIntoTiles op, const uint32_t* row_masks) {
+  const int64_t place = first_index(), length = op.table.length;
+  if (place >= length) op.tiles.order[place] = -1;
+  const int32_t row = op.tiles.order[place];
+  if constexpr (IsPacked) {
+    const PackedRow packed = packed_row(op.packed, row);
+    fill_lines(op.tiles, 0, packed.mask, [&](int line) { return packed.at(line); });
+  } else {
+    for (int word = 0; word < op.tiles.words(); ++word) {
+      const uint32_t own = row < 0 ? 0 : row_masks[word * length + row];
+      fill_lines(op.tiles, word, own,
+                 [&](int line) { return own >> line % 32 & 1 ? op.table.at(line, row) : -1; });
     }
   }
 }
@@ -153,25 +166,35 @@ void run(const ListEntries& op, Gpu gpu) {
 
 int64_t scratch_bytes(const SortIntoTiles& op, Gpu gpu) {
   Carver carver(nullptr);
-  take_row_masks(op, carver);
-  const int64_t rest = is_resident(op, gpu) ? ResidentSort::scratch_bytes(op.table.length, gpu)
-                                            : sorter_for(op, carver).rest_bytes(gpu);
-  return carver.bytes() + rest;
+  take_unless_packed(op, op.tiles.words(), carver);
+  if (is_resident(op, gpu)) {
+    take_unless_packed(op, 1, carver);
+    return carver.bytes() + ResidentSort::scratch_bytes(op.table.length, gpu);
+  }
+  const Sorter sorter = sorter_for(op, carver);
+  return carver.bytes() + sorter.rest_bytes(gpu);
 }
 
 void run(const SortIntoTiles& op, Gpu gpu) {
   Carver carver(op.scratch);
-  uint32_t* row_masks = take_row_masks(op, carver);
+  uint32_t* row_masks = take_unless_packed(op, op.tiles.words(), carver);
   const LaunchShape shape{static_cast<unsigned>(op.tiles.length / Tiles::padding), Tiles::padding};
+  const auto write_keys = [&](uint32_t* keys, int32_t* numbers) {
+    launch_kernel(make_keys, shape, gpu, op, keys, numbers, row_masks,
+                  window_bits_for(op.table.length));
+    return keys;
+  };
   if (is_resident(op, gpu)) {
+    const uint32_t* keys =
+        op.packed.data ? op.packed.keys() : write_keys(take_unless_packed(op, 1, carver), nullptr);
     const ResidentSort sort(carver.rest(), op.table.length, gpu);
-    launch_together(sort_rows, sort.shape(), gpu, op, sort, row_masks);
+    launch_together(sort_rows, sort.shape(), gpu, sort, keys, op.used_bits(), op.tiles.order);
   } else {
     const Sorter sorter = sorter_for(op, carver);
-    launch_kernel(make_keys, shape, gpu, op, sorter, row_masks, window_bits_for(op.table.length));
+    write_keys(sorter.keys, sorter.numbers);
     sorter.sort_into(op.tiles.order, gpu);
   }
-  launch_kernel(fill_tiles, shape, gpu, op.table, op.tiles, row_masks);
+  launch_kernel(op.packed.data ? fill_tiles<true> : fill_tiles<false>, shape, gpu, op, row_masks);
 }
 
 }  // namespace pixvox::sparse

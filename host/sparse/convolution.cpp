@@ -22,8 +22,9 @@ void launch_convolution(const RowMap& map, FeatureRows in, const Array& weight, 
   const Weights weights{scratch.use(weight), scratch.use(bias), weight.view.dtype,
                         map.lines(),         in.channels,       static_cast<int>(out.view.shape[1]),
                         is_transposed,       map.is_mirrored()};
-  scratch.launch(Convolve{map.table(scratch), map.tiles(scratch), out.view.dtype, allows_tf32, in,
-                          weights, rectifier, scratch.use(out)});
+  const Table table = scratch.stream().device.is_gpu() ? Table{} : map.table(scratch);
+  scratch.launch(Convolve{table, map.tiles(scratch), out.view.dtype, allows_tf32, in, weights,
+                          rectifier, scratch.use(out)});
 }
 
 }  // namespace

@@ -20,6 +20,10 @@ Table table_in(const Array& array, const Scratch& scratch) {
   return {scratch.use<int32_t>(array), static_cast<int>(array.view.shape[0]), array.view.shape[1]};
 }
 
+PackedTable packed_in(const RowMap::Parts& parts, const Scratch& scratch) {
+  return {scratch.use<int32_t>(parts.packed), parts.table.view.shape[1]};
+}
+
 Array as_line(Array array) {
   array.view = {array.view.data, DType::i32, 2, {1, array.view.size()}, {array.view.size(), 1}};
   return array;
@@ -75,7 +79,9 @@ RowMap::Side& RowMap::side(Scratch scratch) const {
   const Array entries =
       scratch.allocate({lines(), is_table() ? n_out() : n_in()}, DType::i32, purpose);
   int32_t* data = scratch.use<int32_t>(entries);
-  if (is_table()) {
+  if (state_->parts.packed) {
+    run(UnpackTable{packed_in(state_->parts, scratch), data}, gpu_of(scratch.stream()));
+  } else if (is_table()) {
     scratch.launch(clear_table(data, entries.view.size()));
     scratch.launch(InvertTable{given, data, n_out()});
   } else {
@@ -114,7 +120,8 @@ Table RowMap::table(Scratch scratch) const { return table_in(side(scratch).entri
 Tiles RowMap::tiles(Scratch scratch) const {
   if (!scratch.stream().device.is_gpu() || n_out() == 0) return {};
   std::lock_guard lock(state_->mutex);
-  Side& own = side(scratch);
+  const Parts& parts = state_->parts;
+  Side& own = parts.packed ? state_->sides[0] : side(scratch);
   Tiles tiles{.lines = lines(), .length = round_up(n_out(), Tiles::padding)};
   const auto point_at = [&](const Array& order) {
     tiles.order = scratch.use<int32_t>(order);
@@ -129,8 +136,9 @@ Tiles RowMap::tiles(Scratch scratch) const {
   own.masks =
       scratch.allocate({tiles.words(), tiles.length / Tiles::tile_rows}, DType::u32, purpose);
   own.tile_rows = scratch.allocate({lines(), tiles.length}, DType::i32, purpose);
-  SortIntoTiles sort{table(scratch), scratch.use<int32_t>(state_->parts.key_bit_of_line),
-                     scratch.use<uint32_t>(state_->parts.known_masks), point_at(order)};
+  SortIntoTiles sort{parts.packed ? table_in(parts.table, scratch) : table(scratch),
+                     scratch.use<int32_t>(parts.key_bit_of_line), packed_in(parts, scratch),
+                     point_at(order)};
   const Gpu gpu = gpu_of(scratch.stream());
   sort.scratch = scratch.take(scratch_bytes(sort, gpu));
   run(sort, gpu);
@@ -142,8 +150,9 @@ RowMap::PairLists RowMap::pair_lists(Scratch scratch) const {
   std::lock_guard lock(state_->mutex);
   PairLists& lists = state_->pairs;
   if (!lists.starts) {
-    const Selected found =
-        list_selected({nullptr, table_in(state_->parts.table, scratch)}, scratch);
+    const Parts& parts = state_->parts;
+    const Selected found = list_selected(
+        {nullptr, table_in(parts.table, scratch), packed_in(parts, scratch)}, scratch);
     lists = {found.line_starts, found.values, found.positions, found.line_starts_on_host};
   }
   return is_reversed_ ? PairLists{lists.starts, lists.outputs, lists.inputs, lists.starts_on_host}

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <mutex>
 #include <numeric>
 
@@ -41,6 +40,17 @@ bool is_symmetric(const Offsets& offsets, int columns) {
       return false;
   }
   return offsets.volume % 2;
+}
+
+bool is_near_cube(const Offsets& offsets, int columns, int shift) {
+  if (columns != 4 || offsets.volume != PackedTable::lines || shift > FindNearSites::greatest_shift)
+    return false;
+  for (int line = 0; line < offsets.volume; ++line) {
+    for (int axis = 0; axis < 3; ++axis)
+      if (offsets.values[line * columns + 1 + axis] != FindNearSites::offset(line, axis) << shift)
+        return false;
+  }
+  return true;
 }
 
 // The further an offset reaches, the fewer rows have it, and the higher its bit in the sort key.
@@ -154,7 +164,14 @@ SiteList SiteList::from_points(const Array& points, const std::string& name,
 
 SiteList SiteList::from_int32(const Array& coordinates, Scratch scratch) {
   SiteList made(coordinates.view.shape[0], coordinates.view.shape[1], scratch);
-  copy(coordinates, made.coordinates(), scratch.stream());
+  if (!coordinates.is_contiguous()) {
+    copy(coordinates, made.coordinates(), scratch.stream());
+    return made;
+  }
+  // A kernel costs the host less than cudaMemcpyAsync does.
+  const int64_t row = made.columns() * sizeof(int32_t);
+  scratch.launch(GatherRows{scratch.use(coordinates), nullptr, made.data(scratch), made.count(),
+                            row, row, row, row});
   return made;
 }
 
@@ -286,33 +303,33 @@ RowMap::Parts SiteList::look_up(const SiteList& anchors, const Offsets& offsets,
          " is too many; expected at most ", max_table_entries);
   }
   const bool mirrors = anchors.state_ == state_ && is_symmetric(offsets, columns());
+  const Stream& stream = scratch.stream();
+  const Shape shape = {volume, anchors.count()};
+  constexpr const char* name = "a kernel map";
   using enum RowMap::Kind;
-  RowMap::Parts parts{scratch.allocate({volume, anchors.count()}, DType::i32, "a kernel map"),
-                      count(),
+  if (mirrors && stream.device.is_gpu() && is_near_cube(offsets, columns(), state_->shift)) {
+    const Array packed = scratch.allocate({count() * PackedTable::words_per_row}, DType::i32, name);
+    run(FindNearSites{index(scratch), {scratch.use<int32_t>(packed), count()}}, gpu_of(stream));
+    return {.table = Array::described(shape, DType::i32, stream.device, name),
+            .n_in = count(),
+            .kind = symmetric,
+            .packed = packed};
+  }
+
+  RowMap::Parts parts{scratch.allocate(shape, DType::i32, name), count(),
                       mirrors                       ? symmetric
                       : anchors.state_->is_distinct ? one_to_one
                                                     : many_to_one};
   int32_t* table = scratch.use<int32_t>(parts.table);
-  const Words key_bits = key_bits_of(offsets, columns());
-  const Stream& stream = scratch.stream();
-  if (mirrors && stream.device.is_gpu() && columns() == 4 &&
-      volume <= FindNearSites::most_offsets) {
-    parts.known_masks = scratch.allocate({count()}, DType::u32, "a kernel map");
-    FindNearSites op{index(scratch), volume, table, scratch.use<uint32_t>(parts.known_masks)};
-    std::memcpy(op.offsets, offsets.values.data(), volume * sizeof(Key<4>));
-    run(op, gpu_of(stream));
-    parts.key_bit_of_line = upload(key_bits, scratch);
-  } else {
-    // One upload carries both. The offsets go first, since they are read as aligned packs.
-    Words words = offsets.values;
-    words.insert(words.end(), key_bits.begin(), key_bits.end());
-    const Array uploaded = upload(words, scratch);
-    parts.key_bit_of_line = uploaded.slice(offsets.values.size(), volume);
-    if (mirrors)
-      scratch.launch(clear_table(table + (volume / 2 + 1) * count(), volume / 2 * count()));
-    scratch.launch(FindNeighbours{index(scratch), anchors.rows(scratch),
-                                  scratch.use<int32_t>(uploaded), volume, mirrors, table});
-  }
+  // One upload carries both. The offsets go first, since they are read as aligned packs.
+  Words words = offsets.values;
+  std::ranges::copy(key_bits_of(offsets, columns()), std::back_inserter(words));
+  const Array uploaded = upload(words, scratch);
+  parts.key_bit_of_line = uploaded.slice(offsets.values.size(), volume);
+  if (mirrors)
+    scratch.launch(clear_table(table + (volume / 2 + 1) * count(), volume / 2 * count()));
+  scratch.launch(FindNeighbours{index(scratch), anchors.rows(scratch),
+                                scratch.use<int32_t>(uploaded), volume, mirrors, table});
   return parts;
 }
 

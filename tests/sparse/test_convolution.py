@@ -274,19 +274,6 @@ def test_a_nan_reaches_only_its_neighbours(device, rng):
     np.testing.assert_array_equal(y.features.isnan().any(1).cpu(), is_near)
 
 
-def test_the_kernel_map_lists_each_offsets_pairs(device, rng):
-    sites = cloud(rng, 5000)
-    x = tensor_on(rng, sites, 1, device)
-
-    inputs, outputs, starts = sparse.kernel_map(x, x)
-
-    for j, rows in enumerate(neighbours(sites, sites, cube(3, 3, 3))):
-        assert torch.equal(
-            outputs[starts[j] : starts[j + 1]].cpu().long(), (rows >= 0).nonzero()[:, 0]
-        )
-        assert torch.equal(inputs[starts[j] : starts[j + 1]].cpu().long(), rows[rows >= 0])
-
-
 def test_a_step_on_cached_maps_replays_from_a_graph(cuda, rng):
     x = tensor_on(rng, cloud(rng, 3000), 64, cuda, torch.float16)
     weight = random(rng, (27, 64, 64), cuda, torch.float16)

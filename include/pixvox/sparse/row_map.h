@@ -24,7 +24,7 @@ class RowMap {
     Array inverse;          // optional
     Array weights;          // optional, f64, shaped as the table
     Array key_bit_of_line;  // for SortIntoTiles; needed by convolution
-    Array known_masks;      // optional, for the same
+    Array packed;  // a PackedTable, which leaves `table` only a shape, and needs no key bits
   };
 
   RowMap() = default;

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "pixvox/sparse/sites.h"
+#include "pixvox/sparse/tables.h"
 
 namespace pixvox::sparse {
 
@@ -65,22 +66,32 @@ struct SiteIndex {
   };
 
   template <int Columns>
-  PIXVOX_SHARED Probe probe_for(const Key<Columns>& key) const {
-    uint32_t hash = 0x9e3779b9u, place = 0;
+  PIXVOX_SHARED uint32_t block_hash(const Key<Columns>& key) const {
+    uint32_t hash = 0x9e3779b9u;
     PIXVOX_UNROLL
     for (int i = 0; i < key.capacity; ++i) {
-      uint32_t value = key.values[i];
-      if (i >= 1 && i <= 3) {
-        place |= (value >> shift & 3) << 2 * (i - 1);
-        value &= ~(3u << shift);
-      }
-      hash = (hash ^ value) * 0x85ebca6bu;
+      const uint32_t place_bits = i >= 1 && i <= 3 ? 3u << shift : 0;
+      hash = (hash ^ (key.values[i] & ~place_bits)) * 0x85ebca6bu;
       hash ^= hash >> 15;
     }
     hash *= 0xc2b2ae35u;
-    hash ^= hash >> 16;
+    return hash ^ hash >> 16;
+  }
+
+  template <int Columns>
+  PIXVOX_SHARED uint32_t place_in_block(const Key<Columns>& key) const {
+    const auto along = [&](int i) { return static_cast<uint32_t>(key.values[i]) >> shift & 3; };
+    return along(1) + 4 * along(2) + 16 * along(3);
+  }
+
+  PIXVOX_SHARED Probe probe_at(uint32_t hash, uint32_t place) const {
     return {hash + place, (hash * 0x27d4eb2fu) >> 8 | 1, (2 * hash + place / 32) & slot_mask / 2,
             1u << place % 32};
+  }
+
+  template <int Columns>
+  PIXVOX_SHARED Probe probe_for(const Key<Columns>& key) const {
+    return probe_at(block_hash(key), place_in_block(key));
   }
 
   template <int Columns>
@@ -173,16 +184,17 @@ struct FindNeighbours {
 };
 PIXVOX_OPERATION(FindNeighbours);
 
-// The same on a GPU, for the commonest case: a small symmetric kernel on distinct sites of three
-// axes.
+// The same on a GPU, for the commonest case: the 3 x 3 x 3 cube around each of the distinct sites,
+// in steps of 2^shift, with the first axis running fastest.
 struct FindNearSites {
-  static constexpr int most_offsets = 27;
+  static constexpr int greatest_shift = 29;  // beyond it, the sign is part of a place in a block
 
   SiteIndex index;
-  int volume;
-  int32_t* table;
-  uint32_t* masks;  // bit j tells if the row has offset j
-  Key<4> offsets[most_offsets];
+  PackedTable table;
+
+  static constexpr PIXVOX_SHARED int offset(uint32_t line, int axis) {
+    return static_cast<int>(line / (axis == 0 ? 1 : axis == 1 ? 3 : 9) % 3) - 1;
+  }
 };
 void run(const FindNearSites&, Gpu);
 

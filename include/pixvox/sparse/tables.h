@@ -15,6 +15,31 @@ struct Table {
   PIXVOX_SHARED int32_t at(int64_t line, int64_t i) const { return data[line * length + i]; }
 };
 
+// On a GPU, the table of a 3 x 3 x 3 kernel on its own sites, row by row and without the gaps. Word
+// 0 of a row is the mask of its lines, and the others are their entries, except the centre's. Each
+// 8 words are one sector of a plane, so that a row of few neighbours touches the first plane alone.
+struct PackedTable {
+  static constexpr int lines = 27, centre = lines / 2;
+  static constexpr int plane_width = 8, planes = divide_up(lines, plane_width);
+  static constexpr int words_per_row = planes * plane_width + 1;
+
+  int32_t* data;  // [planes, length, plane_width], and then each row's key for SortIntoTiles
+  int64_t length;
+
+  PIXVOX_SHARED int32_t* word(int64_t row, uint32_t i) const {
+    return data + row * plane_width + i / plane_width * (length * plane_width) + i % plane_width;
+  }
+  PIXVOX_SHARED uint32_t* keys() const {
+    return reinterpret_cast<uint32_t*>(word(0, planes * plane_width));
+  }
+};
+
+struct UnpackTable {
+  PackedTable packed;
+  int32_t* table;
+};
+void run(const UnpackTable&, Gpu);
+
 // Sets every entry to -1.
 inline FillBytes clear_table(int32_t* data, int64_t count) { return {data, count * 4, 0xff}; }
 
@@ -35,7 +60,8 @@ struct Selection {
   static constexpr int chunk_length = 2048;
 
   const uint8_t* mask;
-  Table table;  // gives the shape in both cases
+  Table table;         // gives the shape in every case
+  PackedTable packed;  // optional, in place of the table's data
 
   PIXVOX_SHARED int64_t chunks_per_line() const { return divide_up(table.length, chunk_length); }
   PIXVOX_SHARED int64_t chunks() const { return table.lines * chunks_per_line(); }
@@ -114,11 +140,18 @@ struct SortIntoTiles {
 
   Table table;
   const int32_t* key_bit_of_line;  // the rarer an offset, the higher its bit should be
-  const uint32_t* known_masks;     // optional: the lines that each row has
+  PackedTable packed;              // optional, in place of those and of the table's data
   Tiles tiles;
   void* scratch;
 
   PIXVOX_SHARED int used_bits() const { return lesser(table.lines, key_bits); }
+
+  // The rank of a row's bits in the Gray code, where a step changes one offset. The fullest rows go
+  // first, so that the last blocks of a convolution are short ones.
+  static PIXVOX_SHARED uint32_t key_for(uint32_t bits, int used_bits) {
+    for (int shift = 1; shift < 32; shift *= 2) bits ^= bits >> shift;
+    return ~bits & ((1u << used_bits) - 1);
+  }
 };
 int64_t scratch_bytes(const SortIntoTiles&, Gpu);
 void run(const SortIntoTiles&, Gpu);
