@@ -4,6 +4,7 @@
 #include "mlp_gradient.cuh"
 #include "partial_sums.cuh"
 #include "pixvox/core/carver.h"
+#include "pixvox/core/matrix.h"
 #include "pixvox/fields/layer.h"
 
 namespace pixvox::fields {
@@ -12,6 +13,9 @@ namespace {
 constexpr int gather_warps = 16;
 // A stash that is not on chip holds about this much, and a larger batch takes several launches.
 constexpr int64_t most_stash_bytes = 512 << 20;
+// Of a gradient's values. Clearing 12 million in the kernel saves 11 us, and 158 million costs 18.
+constexpr int64_t most_cleared = 1 << 24;
+constexpr int64_t most_cleared_by_block = 1 << 15;  // where the blocks do not fill the GPU
 
 __global__ void __launch_bounds__(most_mlp_warps* gpu::warp_size, 1)
     backpropagate_common(const __grid_constant__ MlpBackward op,
@@ -72,6 +76,9 @@ class Schedule {
         plan_.stash_on_chip ? slabs : lesser(round_up(slabs, plan_.warps), waves * wave);
     n_launches_ = divide_up(slabs, slabs_per_launch_);
 
+    if (clears_in_kernel())
+      buffers_.cleared_per_slab = round_up(divide_up(op.n_cleared / 4, slabs), gpu::warp_size);
+
     buffers_.staged_weights = carver_.take<char>(staged_weight_bytes(op));
     buffers_.losses = carver_.take<float>(n_launches_ * blocks);
     if (plan_.stash_on_chip) {
@@ -95,6 +102,8 @@ class Schedule {
   int64_t bytes() const { return carver_.bytes(); }
 
   void launch_all() const {
+    if (!clears_in_kernel())
+      run(FillBytes{op_.weight_gradient, op_.n_cleared * int64_t{sizeof(float)}}, gpu_);
     stage_weights(op_, const_cast<void*>(buffers_.staged_weights), gpu_);
     for (int i = 0; i < n_launches_; ++i) launch_one(i);
     if (plan_.sums_last() && op_.weight_gradient) {
@@ -112,6 +121,15 @@ class Schedule {
   }
 
  private:
+  // A second launch would clear what the first has added. A Trainer's kernels lack the code.
+  bool clears_in_kernel() const {
+    const int64_t blocks = shape_.blocks.x;
+    const int64_t most =
+        blocks >= gpu_.properties.multiprocessors ? most_cleared : blocks * most_cleared_by_block;
+    return n_launches_ == 1 && op_.objective.type == LossType::external && op_.n_cleared % 4 == 0 &&
+           op_.n_cleared <= most;
+  }
+
   int last_count() const { return few_outputs * op_.shape.n_neurons; }
 
   std::vector<WeightProduct> products(const Features& stash) const {

@@ -11,11 +11,20 @@ namespace pixvox::fields {
 struct BackwardLaunch {
   int64_t first_slab, end_slab;
   const void* staged_weights;
-  float* losses;       // one for each block
-  float4* block_sums;  // of the weight gradient, as far as it is summed on chip
-  float4* team_sums;   // if their place is global
-  Features stash;      // if it is not on chip; its first row is the launch's
+  float* losses;         // one for each block
+  float4* block_sums;    // of the weight gradient, as far as it is summed on chip
+  float4* team_sums;     // if their place is global
+  Features stash;        // if it is not on chip; its first row is the launch's
+  int cleared_per_slab;  // of the gradient's packs of four
 };
+
+// Spread over the slabs, the gradient's clearing hides behind their arithmetic.
+__device__ inline void clear_share(const MlpBackward& op, int per_slab, int64_t slab) {
+  float4* const packs = reinterpret_cast<float4*>(op.weight_gradient) + slab * per_slab;
+  const int count = lesser<int64_t>(per_slab, op.n_cleared / 4 - slab * per_slab);
+#pragma unroll 1
+  for (int i = gpu::lane(); i < count; i += gpu::warp_size) packs[i] = {};
+}
 
 // A lane's targets, fetched a few columns ahead and converted only when they are needed.
 class Targets {
@@ -161,6 +170,8 @@ __device__ __forceinline__ void backpropagate(const MlpBackward& op, const Backw
     const int64_t row = index * Features::slab_rows + gpu::lane();
     Targets targets(objective.targets, row, shape.n_outputs, row < rows);
     input.begin(index, strips);
+    if (!Model::encodes && objective.type == LossType::external && launch.cleared_per_slab)
+      clear_share(op, launch.cleared_per_slab, index);
     const auto last = layers.forward([&](auto&& visit) { input.for_each(strips, visit); });
 
     // Outputs, and later the inputs, take the place of relayed strips.

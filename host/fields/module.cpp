@@ -47,6 +47,10 @@ Rows use_rows(const Array& array, Call& call) {
   return {array.use_reals(call), array ? static_cast<int>(array.view.shape[1]) : 0};
 }
 
+void clear_if_asked(const Module::Gradients& out, const Scratch& scratch) {
+  if (out.clears_params) clear(out.params, scratch.stream());
+}
+
 void second_order_of_network(MlpSecondOrder op, Scratch scratch) {
   const Stream& stream = scratch.stream();
   if (!stream.device.is_gpu()) return layered_second_order(op, scratch);
@@ -276,11 +280,14 @@ void Module::backward(const Inputs& in, const Backward& given, const Gradients& 
                       Scratch scratch) const {
   Call& call = scratch.call();
   float* loss = given.loss.use_if_given<float>(call);
-  if (in.inputs.view.size() == 0)
+  if (in.inputs.view.size() == 0) {
+    clear_if_asked(out, scratch);
     return scratch.launch(FillBytes{loss, loss ? given.loss.bytes() : 0});
+  }
   const Pass pass(*this, in, scratch);
   const Rows targets = use_rows(given.targets, call);
   if (!network_) {
+    clear_if_asked(out, scratch);
     if (!pass.needs_feature_gradient(out)) return;
     const DType exact = computed_type(targets.values.dtype == DType::f16 ? DType::f16 : DType::f32,
                                       scratch.stream().device);
@@ -299,6 +306,8 @@ void Module::backward(const Inputs& in, const Backward& given, const Gradients& 
       pass.fused_kernel({true, !in.context && !(trains_encoding && out.deterministic),
                          given.loss_type, trains_encoding, static_cast<bool>(out.inputs)},
                         scratch.stream().device);
+  const bool network_clears = kernel && !kernel->plan.encodes && scratch.stream().device.is_gpu();
+  if (!network_clears) clear_if_asked(out, scratch);
   if (kernel && kernel->plan.encodes) {
     MlpBackward op{
         pass.encoding_network_pass(*kernel, scratch), objective, {}, weight_gradient, loss};
@@ -319,8 +328,12 @@ void Module::backward(const Inputs& in, const Backward& given, const Gradients& 
                    : take_features(scratch, dtype, pass.rows, pass.columns());
     if (dtype == DType::f16) gradient.slab_scales = scratch.take_floats(gradient.n_slabs());
   }
-  const MlpBackward op{pass.network_pass(features, kernel.value_or(MlpKernel{})), objective,
-                       gradient, weight_gradient, loss};
+  const MlpBackward op{pass.network_pass(features, kernel.value_or(MlpKernel{})),
+                       objective,
+                       gradient,
+                       weight_gradient,
+                       loss,
+                       network_clears && out.clears_params ? n_params() : 0};
   kernel ? scratch.launch(op) : layered_backward(op, scratch);
   // The fused network's last kernel only adds up the weights' gradient.
   if (gradient) pass.encode_backward({gradient}, nullptr, out, scratch, kernel && weight_gradient);
@@ -329,6 +342,7 @@ void Module::backward(const Inputs& in, const Backward& given, const Gradients& 
 // In f32 throughout: slopes span more than f16 can hold, and have no one scale.
 void Module::second_order(const Inputs& in, const SecondOrder& given, const Gradients& out,
                           Scratch scratch) const {
+  clear_if_asked(out, scratch);
   if (in.inputs.view.size() == 0) return;
   Call& call = scratch.call();
   const Pass pass(*this, in, scratch);

@@ -134,6 +134,7 @@ cdef extern from "pixvox/fields/module.h" namespace "pixvox::fields" nogil:
         Array params
         Array inputs
         cbool deterministic
+        cbool clears_params
 
     cppclass Backward "pixvox::fields::Module::Backward":
         LossType loss_type

@@ -85,8 +85,7 @@ cdef class ModelCall:
         if placed[0] is not None:
             if out.params.view.dtype != cpp.DType.f32 or <uintptr_t>out.params.view.data % 16:
                 raise ArgumentError("params_gradient must be float32, aligned to 16 bytes")
-            with nogil:
-                cpp.clear(out.params, self.stream)
+        out.clears_params = placed[0] is not None
         return placed
 
     cdef void prepare(self) except *:

@@ -61,6 +61,25 @@ def test_value_and_gradient_is_differentiable(case):
     assert_eikonal_gradients(case, eikonal(*case.module.value_and_gradient(case.x, 1)))
 
 
+@pytest.mark.parametrize("rows", [0, 1, 33, 4097, 70_001])
+@pytest.mark.parametrize(("table", "width"), [(8, 16), (15, 64), (18, 64), (15, 128)])
+def test_the_parameters_gradient_starts_from_zero(path, poisoned_allocations, table, width, rows):
+    device, jit_fusion = path
+    field = pvt.Field(
+        3,
+        2,
+        encoding=HashGrid(n_levels=3, base_resolution=64, log2_hashmap_size=table),
+        network=MLP(n_neurons=width, n_hidden_layers=2),
+        jit_fusion=None if jit_fusion else False,
+        device=device,
+    )
+    y = field(torch.rand(rows, 3, device=device))
+
+    (gradient,) = torch.autograd.grad(y, field.params, torch.zeros_like(y))
+
+    assert torch.equal(gradient, torch.zeros_like(gradient))
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_it_compiles_whole(case, device, dynamic):
     def loss(x):

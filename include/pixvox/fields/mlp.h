@@ -48,6 +48,7 @@ struct MlpBackward : MlpPass {
   Features input_gradient;  // may be the inputs; has slab scales if it is f16
   float* weight_gradient;   // added to
   float* loss;              // overwritten
+  int64_t n_cleared;        // on a GPU, so many values from `weight_gradient` on are zeroed first
   void* scratch;
 };
 PIXVOX_OPERATION_WITH_SCRATCH(MlpBackward);

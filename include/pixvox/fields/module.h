@@ -50,7 +50,8 @@ class Module {
   struct Gradients {
     Array params;  // f32, and added to
     Array inputs;
-    bool deterministic;
+    bool deterministic = false;
+    bool clears_params = false;  // before adding to them
   };
 
   struct Backward {
