@@ -164,10 +164,6 @@ SiteList SiteList::from_points(const Array& points, const std::string& name,
 
 SiteList SiteList::from_int32(const Array& coordinates, Scratch scratch) {
   SiteList made(coordinates.view.shape[0], coordinates.view.shape[1], scratch);
-  if (!coordinates.is_contiguous()) {
-    copy(coordinates, made.coordinates(), scratch.stream());
-    return made;
-  }
   // A kernel costs the host less than cudaMemcpyAsync does.
   const int64_t row = made.columns() * sizeof(int32_t);
   scratch.launch(GatherRows{scratch.use(coordinates), nullptr, made.data(scratch), made.count(),

@@ -28,6 +28,7 @@ class SiteList {
   static SiteList from_points(const Array& points, const std::string& name,
                               const std::vector<double>& sizes, BatchColumn batch_column,
                               const Array& batch_indices, Scratch scratch);
+  // `coordinates` is contiguous.
   static SiteList from_int32(const Array& coordinates, Scratch scratch);
   static SiteList joined(const std::vector<SiteList>& lists, Scratch scratch);
   // The cells of an array [batch, channels, axes...] that are not all zero, or all of them.
