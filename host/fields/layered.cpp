@@ -39,7 +39,7 @@ class LayeredPass {
       pre_activations_.push_back(pre_activations);
       inputs_.push_back(saves && !fuses_relu() ? take_hidden() : pre_activations);
       if (!fuses_relu())
-        scratch_.launch(Activate{shape_.activation, pre_activations, inputs_.back()});
+        scratch_.launch(Activate{shape_.hidden(), pre_activations, inputs_.back()});
     }
     const DualFeatures pre_activations = take(DType::f32, used_rows(last_matrix));
     multiply_forward(last_matrix, pre_activations, false);
@@ -68,7 +68,7 @@ class LayeredPass {
       if (is_dual()) multiply_backward(matrix, delta.slopes, relu_mask, downstream.slopes);
       if (matrix && !fuses_relu())
         scratch_.launch(
-            ThroughActivation{shape_.activation, pre_activations_[matrix - 1], downstream});
+            ThroughActivation{shape_.hidden(), pre_activations_[matrix - 1], downstream});
       delta = downstream;
     }
   }
@@ -151,15 +151,14 @@ class LayeredPass {
 
 void layered_forward(const MlpForward& pass, int last_matrix, Scratch scratch) {
   const MlpShape& shape = pass.shape;
-  const Activation activation =
-      last_matrix == shape.n_hidden_layers ? shape.output_activation : shape.activation;
+  const Nonlinearity activation =
+      last_matrix == shape.n_hidden_layers ? shape.output() : shape.hidden();
   for_each_chunk(pass.inputs.rows, activation_bytes(shape, pass.inputs.values.dtype, 2),
                  scratch.stream().device, [&](int64_t first, int64_t rows) {
                    LayeredPass layers(shape, pass.weights, {pass.inputs.row_range(first, rows)},
                                       scratch);
                    const DualFeatures outputs = layers.forward(last_matrix, false);
-                   if (activation != Activation::none)
-                     scratch.launch(Activate{activation, outputs, outputs});
+                   if (activation) scratch.launch(Activate{activation, outputs, outputs});
                    scratch.launch(UnpackRows{outputs.values, pass.out.from(first)});
                  });
 }
@@ -181,10 +180,10 @@ void layered_backward(const MlpBackward& pass, Scratch scratch) {
         Features rounded_gradient =
             dtype == DType::f32 ? Features{} : layers.take(dtype, shape.n_outputs).values;
         if (scales) rounded_gradient.warp_tile_scales = scales + first_warp_tile;
-        scratch.launch(EvaluateLoss<Objective>{
-            pass.objective.from(first * shape.n_outputs), shape.output_activation,
-            as_matrix(outputs.part(0, shape.n_outputs)), rounded_gradient,
-            warp_tile_losses + first_warp_tile});
+        scratch.launch(
+            EvaluateLoss<Objective>{pass.objective.from(first * shape.n_outputs), shape.output(),
+                                    as_matrix(outputs.part(0, shape.n_outputs)), rounded_gradient,
+                                    warp_tile_losses + first_warp_tile});
         layers.backward({rounded_gradient ? rounded_gradient : outputs}, pass.weight_gradient,
                         {pass.input_gradient.row_range(first, rows)});
       });
@@ -203,7 +202,7 @@ void layered_second_order(const MlpSecondOrder& pass, Scratch scratch) {
         const DualFeatures pre_activations = layers.forward(shape.n_hidden_layers, true);
         const DualFeatures outputs = layers.take(DType::f32, shape.n_outputs);
         if (pass.output_slopes) {
-          scratch.launch(Activate{shape.output_activation, pre_activations, outputs});
+          scratch.launch(Activate{shape.output(), pre_activations, outputs});
           scratch.launch(UnpackRows{outputs.slopes, pass.output_slopes.from(first)});
         }
         scratch.launch(PackRows{pass.output_gradient.from(first), outputs.values, 0});
@@ -212,8 +211,8 @@ void layered_second_order(const MlpSecondOrder& pass, Scratch scratch) {
         } else {
           fill_features(outputs.slopes, 0, scratch.stream());
         }
-        if (shape.output_activation != Activation::none)
-          scratch.launch(ThroughActivation{shape.output_activation, pre_activations, outputs});
+        if (shape.output())
+          scratch.launch(ThroughActivation{shape.output(), pre_activations, outputs});
         if (pass.weight_gradient || pass.wants_feature_gradient)
           layers.backward(outputs, pass.weight_gradient,
                           pass.wants_feature_gradient ? features : DualFeatures{});

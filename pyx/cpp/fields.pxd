@@ -146,6 +146,7 @@ cdef extern from "pixvox/fields/module.h" namespace "pixvox::fields" nogil:
         Activation activation
         Activation output_activation
         cbool bias
+        float sharpness
 
     enum class FusionMode:
         off

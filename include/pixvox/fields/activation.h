@@ -22,20 +22,37 @@ PIXVOX_SHARED float relu(float x) { return x < 0 ? 0 : x; }
 
 PIXVOX_SHARED float sigmoid(float x) { return quick_divide(1, 1 + quick_exp(-x)); }
 
-// Softplus and Squareplus are f(sharpness * x) / sharpness, as in tiny-cuda-nn.
-inline constexpr float sharpness = 10;
+// tiny-cuda-nn's constants.
+inline constexpr float default_sharpness = 10, default_leak = 0.01f;
+
+// An activation with its constant: LeakyReLU's slope below zero, or the sharpness s of Softplus and
+// Squareplus, which are f(s * x) / s.
+struct Nonlinearity {
+  Activation kind;
+  float constant;
+
+  PIXVOX_SHARED constexpr Nonlinearity(Activation kind, float constant)
+      : kind(kind), constant(constant) {}
+  PIXVOX_SHARED constexpr Nonlinearity(Activation kind = Activation::none)
+      : kind(kind), constant(kind == Activation::leaky_relu ? default_leak : default_sharpness) {}
+
+  PIXVOX_SHARED constexpr explicit operator bool() const { return kind != Activation::none; }
+};
 
 // The value and the derivative at x.
-PIXVOX_SHARED Dual activate(Activation activation, float x) {
-  switch (activation) {
+PIXVOX_SHARED Dual activate(Nonlinearity activation, float x) {
+  const float sharpness = activation.constant, leak = activation.constant;
+  switch (activation.kind) {
     case Activation::relu: return {relu(x), x > 0 ? 1.f : 0.f};
-    case Activation::leaky_relu: return x > 0 ? Dual(x, 1) : Dual(0.01f * x, 0.01f);
+    case Activation::leaky_relu: return x > 0 ? Dual(x, 1) : Dual(leak * x, leak);
     case Activation::exponential: return {quick_exp(x), quick_exp(x)};
     case Activation::sigmoid: return {sigmoid(x), sigmoid(x) * (1 - sigmoid(x))};
     case Activation::tanh: return {tanhf(x), 1 - tanhf(x) * tanhf(x)};
-    case Activation::softplus:
-      return {relu(x) + quick_log1p(quick_exp(-fabsf(sharpness * x))) * (1 / sharpness),
-              sigmoid(sharpness * x)};
+    case Activation::softplus: {
+      const float tail = quick_exp(-fabsf(sharpness * x));
+      return {relu(x) + quick_log1p(tail) * (1 / sharpness),
+              quick_divide(x > 0 ? 1 : tail, 1 + tail)};
+    }
     case Activation::squareplus: {
       const float s = sharpness * x, root = quick_sqrt(s * s + 4);
       // For negative s, s + root would cancel.
@@ -53,13 +70,17 @@ PIXVOX_SHARED Dual activate(Activation activation, float x) {
 }
 
 // The second derivative at x.
-PIXVOX_SHARED float curvature(Activation activation, float x) {
+PIXVOX_SHARED float curvature(Nonlinearity activation, float x) {
   const Dual y = activate(activation, x);
-  switch (activation) {
+  const float sharpness = activation.constant;
+  switch (activation.kind) {
     case Activation::exponential: return y.value;
     case Activation::sigmoid: return y.slope * (1 - 2 * y.value);
     case Activation::tanh: return -2 * y.value * y.slope;
-    case Activation::softplus: return sharpness * y.slope * sigmoid(-sharpness * x);
+    case Activation::softplus: {
+      const float tail = quick_exp(-fabsf(sharpness * x)), larger = quick_divide(1, 1 + tail);
+      return sharpness * tail * larger * larger;
+    }
     case Activation::squareplus: {
       const float square = sharpness * sharpness * x * x + 4;
       return 2 * sharpness / (square * sqrtf(square));

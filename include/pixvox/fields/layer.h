@@ -51,7 +51,7 @@ struct DualFeatures {
 // In the next two operations all features have one shape, so an index alone locates a value.
 
 struct Activate {
-  Activation activation;
+  Nonlinearity activation;
   DualFeatures pre_activations;
   DualFeatures out;  // may alias the pre-activations
 
@@ -67,7 +67,7 @@ PIXVOX_OPERATION(Activate);
 // The activation's backward pass, in place: gradient *= f'(pre-activation), and the derivative of
 // that product in a second-order pass.
 struct ThroughActivation {
-  Activation activation;
+  Nonlinearity activation;
   DualFeatures pre_activations;
   DualFeatures gradient;
 

@@ -78,13 +78,12 @@ struct Objective {
 // Adds to `loss`, and returns the gradient's largest magnitude. target(column) is called once for
 // each column, in order.
 template <class Loss, class Outputs, class Target>
-PIXVOX_SHARED float differentiate_loss(const Loss& objective, Activation activation, int n_outputs,
-                                       int64_t row, Outputs&& outputs, Target&& target,
-                                       float& loss) {
+PIXVOX_SHARED float differentiate_loss(const Loss& objective, Nonlinearity activation,
+                                       int n_outputs, int64_t row, Outputs&& outputs,
+                                       Target&& target, float& loss) {
   const auto predict = [&](int column) {
     // The test spares the common case the jump table in `activate`.
-    return activation == Activation::none ? Dual(outputs(column), 1)
-                                          : activate(activation, outputs(column));
+    return activation ? activate(activation, outputs(column)) : Dual(outputs(column), 1);
   };
   const float luminance =
       objective.luminance(n_outputs, [&](int column) { return predict(column).value; });

@@ -27,7 +27,7 @@ struct FormulaObjective : Objective {
 template <class Loss>
 struct EvaluateLoss {
   Loss objective;
-  Activation activation;
+  Nonlinearity activation;
   Matrix outputs;
   // Optional, on a GPU: a second copy of the gradient in the network's dtype, padded, and scaled if
   // it has warp-tile scales.

@@ -10,6 +10,13 @@ struct MlpOptions {
   Activation activation;
   Activation output_activation;
   bool bias;
+  float sharpness = default_sharpness;
+
+  PIXVOX_SHARED constexpr Nonlinearity with_sharpness(Activation kind) const {
+    return kind == Activation::leaky_relu ? Nonlinearity(kind) : Nonlinearity(kind, sharpness);
+  }
+  PIXVOX_SHARED constexpr Nonlinearity hidden() const { return with_sharpness(activation); }
+  PIXVOX_SHARED constexpr Nonlinearity output() const { return with_sharpness(output_activation); }
 };
 
 // Matrices 0 to n_hidden_layers lie back to back, each row-major with a row for each output. The
@@ -45,7 +52,8 @@ struct MlpShape : MlpOptions {
   // Whether one pass can take a sample through all layers.
   PIXVOX_SHARED constexpr bool is_fusable() const {
     const bool is_listed = n_neurons >= 16 && n_neurons <= 256 && !(n_neurons & (n_neurons - 1));
-    return is_listed && n_hidden_layers > 0 && !bias && n_outputs <= 256;
+    return is_listed && n_hidden_layers > 0 && !bias && n_outputs <= 256 &&
+           sharpness == default_sharpness;
   }
 };
 

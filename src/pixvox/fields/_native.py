@@ -76,7 +76,9 @@ def build_model(
     native = _encoding(dimension_count(n_input_dims, "n_input_dims"), encoding)
     if network is None:
         return _core.Model(native)
-    return _core.Model(native, vars(network), dimension_count(n_output_dims, "n_output_dims"))
+    # A pickled MLP may have only the class's default sharpness.
+    options = vars(network) | {"sharpness": network.sharpness}
+    return _core.Model(native, options, dimension_count(n_output_dims, "n_output_dims"))
 
 
 def loss_options(loss: Loss | ConstantGradient, device: str) -> dict[str, Any]:

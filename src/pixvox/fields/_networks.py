@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeAlias, get_args
 
-from pixvox._arguments import choice_of, config_error, config_rule, integer
+from pixvox._arguments import choice_of, config_error, config_rule, integer, number
 from pixvox.fields._component import Component, Flag
 
 Activation: TypeAlias = Literal[
@@ -34,6 +34,7 @@ _Activation: TypeAlias = Annotated[
 ]
 
 Precision: TypeAlias = Literal["float16", "bfloat16", "float32"]
+DEFAULT_SHARPNESS = 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +45,7 @@ class MLP(Component):
     float16. Any other runs a layer at a time.
 
     Activations may be spelt in any case, with or without underscores: "leaky_relu" is stored as
-    "LeakyReLU".
+    "LeakyReLU". Softplus and Squareplus are ``f(sharpness * x) / sharpness``.
     """
 
     otype = "FullyFusedMLP"
@@ -54,6 +55,7 @@ class MLP(Component):
     activation: _Activation = "ReLU"
     output_activation: _Activation = "None"
     bias: Flag = False
+    sharpness: Annotated[float, config_rule(number, 1e-6, 1e6)] = DEFAULT_SHARPNESS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,4 +69,7 @@ class MLP(Component):
             and self.n_hidden_layers
             and self.activation not in ("Sine", "SiLU")
         )
-        return super().to_json() | ({} if is_fused_there else {"otype": "CutlassMLP"})
+        options = super().to_json()
+        if self.sharpness == DEFAULT_SHARPNESS:
+            options.pop("sharpness", None)
+        return options | ({} if is_fused_there else {"otype": "CutlassMLP"})
