@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pixvox/core/matrix.h"
+#include "pixvox/fields/layer.h"
 #include "pixvox/fields/module.h"
 
 namespace pixvox::fields {
