@@ -1,5 +1,5 @@
-// Hopper's mbarrier: a barrier in shared memory, on which asynchronous copies can arrive as threads
-// do.
+// mbarrier: a barrier in shared memory, on which asynchronous copies can arrive as threads do. It
+// needs compute capability 8.0, and bulk copies need 9.0.
 #pragma once
 
 #include "pixvox/core/scalar.h"
@@ -33,7 +33,11 @@ struct Barrier {
   __device__ void wait(int parity) const {
     asm volatile(
         "{ .reg .pred done;\n"
+#if __CUDA_ARCH__ >= 900
         "again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n"
+#else
+        "again: mbarrier.test_wait.parity.shared.b64 done, [%0], %1;\n"
+#endif
         "@!done bra again; }" ::"r"(address),
         "r"(parity)
         : "memory");

@@ -17,26 +17,52 @@ namespace {
 struct Loaded {
   std::mutex mutex;
   std::shared_ptr<Compiler> compiler;
-  std::map<std::pair<int, std::string>, CUkernel> kernels;
+  std::map<std::pair<int, std::string>, CUlibrary> libraries;
 };
 Loaded& loaded = *new Loaded;
 
-CUkernel load(const std::string& code, Device device) {
-  constexpr const char* action = "load a compiled kernel";
+constexpr const char* action = "load a compiled kernel";
+
+// Null if the source cannot be compiled.
+CUlibrary library_of(const std::string& source, Device device, bool is_requested) {
+  const std::pair key(device.index, source);
+  std::unique_lock lock(loaded.mutex);
+  if (const auto found = loaded.libraries.find(key); found != loaded.libraries.end())
+    return found->second;
+  const std::shared_ptr<Compiler> compiler = loaded.compiler;
+  // The compiler runs Python code. Two threads may both compile a source, which does no harm.
+  lock.unlock();
+  const GpuProperties& properties = gpu_properties(device.index);
+  const int capability = lesser(properties.compute_capability, properties.real_capability);
+  const std::string code = compiler ? (*compiler)(source, capability, is_requested) : "";
+  if (code.empty()) return nullptr;
+
   DeviceScope scope(device);
   gpu::RelaxedCapture relaxed;
   CUlibrary library;
-  CUkernel kernel;
-  CUfunction function;
   gpu::check(PIXVOX_DRIVER(cuLibraryLoadData)(&library, code.data(), nullptr, nullptr, 0, nullptr,
                                               nullptr, 0),
              action);
-  gpu::check(PIXVOX_DRIVER(cuLibraryGetKernel)(&kernel, library, "pixvox_kernel"), action);
+  lock.lock();
+  return loaded.libraries.emplace(key, library).first->second;
+}
+
+CUkernel kernel_of(CUlibrary library, const char* name, Device device) {
+  DeviceScope scope(device);
+  gpu::RelaxedCapture relaxed;
+  CUkernel kernel;
+  CUfunction function;
+  int static_bytes;
+  gpu::check(PIXVOX_DRIVER(cuLibraryGetKernel)(&kernel, library, name), action);
   // Loading is lazy, and a failure should show here and not at the launch.
   gpu::check(PIXVOX_DRIVER(cuKernelGetFunction)(&function, kernel), action);
+  gpu::check(PIXVOX_DRIVER(cuKernelGetAttribute)(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+                                                 kernel, device.index),
+             action);
   gpu::check(PIXVOX_DRIVER(cuKernelSetAttribute)(
                  CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                 gpu_properties(device.index).shared_memory_per_block, kernel, device.index),
+                 gpu_properties(device.index).shared_memory_per_block - static_bytes, kernel,
+                 device.index),
              action);
   return kernel;
 }
@@ -49,23 +75,11 @@ void set_compiler(Compiler compiler) {
   loaded.compiler.swap(replacement);
 }
 
-CUkern_st* compiled_kernel(const std::string& source, Device device, bool is_requested) {
-  const std::pair key(device.index, source);
-  std::unique_lock lock(loaded.mutex);
-  if (const auto found = loaded.kernels.find(key); found != loaded.kernels.end())
-    return found->second;
-  const std::shared_ptr<Compiler> compiler = loaded.compiler;
-  // The compiler runs Python code. Two threads may both compile a source, which does no harm.
-  lock.unlock();
-  const GpuProperties& properties = gpu_properties(device.index);
-  const int capability = lesser(properties.compute_capability, properties.real_capability);
-  const std::string code = compiler ? (*compiler)(source, capability, is_requested) : "";
-  if (code.empty()) return nullptr;
-
+CUkern_st* compiled_kernel(const std::string& source, Device device, bool is_requested,
+                           const char* name) {
   try {
-    const CUkernel kernel = load(code, device);
-    lock.lock();
-    return loaded.kernels.emplace(key, kernel).first->second;
+    const CUlibrary library = library_of(source, device, is_requested);
+    return library ? kernel_of(library, name, device) : nullptr;
   } catch (const Error& error) {
     if (error.kind != ErrorKind::device) throw;
     log(Severity::warning, text("turning jit_fusion off: ", error.what()));

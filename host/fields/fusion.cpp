@@ -30,10 +30,22 @@ std::string device_value(const MlpPlan& plan) {
 
 }  // namespace
 
-MlpKernel Fusion::kernel(KernelVariant variant, int64_t rows, Device gpu) {
+bool Fusion::compiles(int64_t rows) const {
   const FusionMode wanted = mode;
-  const bool is_requested = wanted == FusionMode::on;
-  if (is_requested || (wanted == FusionMode::automatic && rows >= min_rows_to_compile)) {
+  return wanted == FusionMode::on ||
+         (wanted == FusionMode::automatic && rows >= min_rows_to_compile);
+}
+
+const SequentialKernels* Fusion::kernels(const SequentialPass& pass, Device gpu) {
+  if (!compiles(pass.rows)) return nullptr;
+  const SequentialKernels* found = sequential_kernels(pass, gpu, mode == FusionMode::on);
+  if (!found) mode = FusionMode::off;
+  return found && found->plan.groups ? found : nullptr;
+}
+
+MlpKernel Fusion::kernel(KernelVariant variant, int64_t rows, Device gpu) {
+  const bool is_requested = mode == FusionMode::on;
+  if (compiles(rows)) {
     // Unless the user asks, grids and plain inputs stay out of the network's kernel: a grid is
     // faster a level at a time, and plain inputs are faster packed as features.
     variant.encodes &= is_requested || (!encoding_->n_params() && !encoding_->is_plain());
@@ -79,7 +91,7 @@ std::string Fusion::model_source(const KernelVariant& variant, const MlpPlan& pl
 }
 
 std::string Fusion::kernel_source(const KernelVariant& variant, const PlanTarget& target) const {
-  const MlpPlan plan = plan_mlp(shape_, variant, target);
+  const MlpPlan plan = shape_.is_fusable() ? plan_mlp(shape_, variant, target) : MlpPlan{};
   if (!plan.warps) return "";
   return text("#include \"cuda/fields/", variant.trains ? "mlp_backward" : "mlp_forward",
               ".cuh\"\n", "using namespace pixvox::fields;\n", model_source(variant, plan),
@@ -93,7 +105,7 @@ std::string Fusion::kernel_source(const KernelVariant& variant, const PlanTarget
 }
 
 std::string Fusion::device_function_source() const {
-  return model_source({}, {.warps = 1, .encodes = true});
+  return shape_.is_fusable() ? model_source({}, {.warps = 1, .encodes = true}) : "";
 }
 
 }  // namespace pixvox::fields

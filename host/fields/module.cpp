@@ -39,7 +39,7 @@ Module::Module(std::shared_ptr<Encoding> encoding, const MlpOptions& network, in
                 n_outputs}) {
   if (network_->n_inputs == 0)
     fail(ErrorKind::config, "the encoding has no outputs for the network");
-  if (network_->is_fusable()) fusion_ = std::make_shared<Fusion>(encoding_, *network_);
+  fusion_ = std::make_shared<Fusion>(encoding_, *network_);
 }
 
 std::vector<std::pair<int, int>> Module::layer_sizes() const {
@@ -69,7 +69,8 @@ void Module::initialize(uint64_t seed, uint64_t first_draw, float scale, const A
 }
 
 int64_t Module::context_bytes(int64_t rows, DType params, Device device) const {
-  const bool is_fused = fusion_ && fusion_->mode == FusionMode::on && device.is_gpu();
+  const bool is_fused =
+      network_ && network_->is_fusable() && fusion_->mode == FusionMode::on && device.is_gpu();
   if (!network_ || !encoding_->n_params() || is_fused) return 0;
   return Features::shaped(computed_type(params, device), rows, network_->n_inputs).bytes();
 }
@@ -80,6 +81,10 @@ void Module::forward(const Inputs& in, const Array& out, Scratch scratch,
   const Device device = scratch.stream().device;
   Pass whole(*this, in, precision.value_or(in.params.view.dtype), scratch);
   const Rows outputs = use_rows(out, scratch.call());
+  if (const SampleMatrix direct = whole.direct_inputs(device)) {
+    whole.convert_params(scratch);
+    if (whole.general_network().forward(direct, outputs, scratch)) return;
+  }
   const auto kernel = whole.fused_kernel({.encodes = !in.context}, device);
   if (const Rows unpacked = kernel ? whole.unpacked_inputs(*kernel) : Rows{}) {
     const Features absent = Features::shaped(whole.dtype, whole.rows, whole.columns());
@@ -100,11 +105,12 @@ void Module::forward(const Inputs& in, const Array& out, Scratch scratch,
     pass.encode({features}, nullptr, own);
     if (kernel) {
       own.launch(MlpForward{pass.network_pass(features, *kernel), outputs.from(first)});
-    } else if (network_) {
+    } else if (!network_) {
+      own.launch(UnpackRows{features, outputs.from(first)});
+    } else if (!pass.general_network().forward(SampleMatrix::of(features), outputs.from(first),
+                                               own)) {
       layered_forward({pass.network_pass(features), outputs.from(first)}, network_->n_hidden_layers,
                       own);
-    } else {
-      own.launch(UnpackRows{features, outputs.from(first)});
     }
   }
 }
@@ -144,6 +150,17 @@ void Module::backward(const Inputs& in, const Backward& given, const Gradients& 
                             1 / static_cast<float>(pass.rows * n_outputs())};
   float* weight_gradient = out.params.use_if_given<float>(call);
   const bool trains_encoding = out.params && encoding_->n_params();
+  const SampleMatrix direct = pass.direct_inputs(scratch.stream().device);
+  // tiny-cuda-nn's shapes have a kernel that evaluates the loss too.
+  const bool fuses_loss =
+      given.loss_type != LossType::external && network_->is_fusable() && pass.dtype == DType::f16;
+  if (direct && !fuses_loss) {
+    clear_if_asked(out, scratch);
+    const SampleMatrix of_inputs = SampleMatrix::of(use_rows(out.inputs, call));
+    if (pass.general_network().backward(direct, objective, {of_inputs, weight_gradient, loss},
+                                        scratch))
+      return;
+  }
   // A kernel that encodes sums the encoding's gradient in no fixed order.
   const auto kernel =
       pass.fused_kernel({true, !in.context && !(trains_encoding && out.deterministic),
@@ -178,13 +195,19 @@ void Module::backward(const Inputs& in, const Backward& given, const Gradients& 
                        weight_gradient,
                        loss,
                        network_clears && out.clears_params ? n_params() : 0};
-  kernel ? scratch.launch(op) : layered_backward(op, scratch);
+  if (kernel) {
+    scratch.launch(op);
+  } else if (!pass.general_network().backward(SampleMatrix::of(features), objective,
+                                              {SampleMatrix::of(gradient), weight_gradient, loss},
+                                              scratch)) {
+    layered_backward(op, scratch);
+  }
   // The fused network's last kernel only reduces the weight gradient, so the encoding's backward
   // pass may overlap it.
   if (gradient) pass.encode_backward({gradient}, nullptr, out, scratch, kernel && weight_gradient);
 }
 
-// In f32 throughout: slopes span a wider range than f16 holds, and no single scale suits them all.
+// Features are f32: slopes span a wider range than f16 holds, and no single scale suits them all.
 void Module::second_order(const Inputs& in, const SecondOrder& given, const Gradients& out,
                           Scratch scratch) const {
   clear_if_asked(out, scratch);
@@ -201,10 +224,11 @@ void Module::second_order(const Inputs& in, const SecondOrder& given, const Grad
   if (network_ || output_slopes) pass.encode(features, direction, scratch);
 
   if (network_) {
-    second_order_of_network(
-        {*network_, pass.network_pass({}).weights, features, pass.needs_feature_gradient(out),
-         gradient, extra, output_slopes, out.params.use_if_given<float>(call)},
-        scratch);
+    const MlpSecondOrder op{*network_,     pass.network_pass({}).weights,
+                            features,      pass.needs_feature_gradient(out),
+                            gradient,      extra,
+                            output_slopes, out.params.use_if_given<float>(call)};
+    if (!pass.general_network().second_order(op, scratch)) second_order_of_network(op, scratch);
   } else {
     if (output_slopes) scratch.launch(UnpackRows{features.slopes, output_slopes});
     scratch.launch(PackRows{gradient, features.values, 0});

@@ -1,6 +1,7 @@
 // What all of a Module's calls have in common.
 #pragma once
 
+#include "general_network.h"
 #include "pixvox/core/matrix.h"
 #include "pixvox/fields/layer.h"
 #include "pixvox/fields/module.h"
@@ -93,13 +94,29 @@ class Module::Pass {
     return features;
   }
 
-  // Nothing if the network must run a layer at a time.
+  // Nothing unless the network has one of tiny-cuda-nn's shapes, in its precision.
   std::optional<MlpKernel> fused_kernel(const KernelVariant& variant, Device device) const {
-    if (!module_.fusion_) return {};
+    if (!module_.network_ || !module_.network_->is_fusable()) return {};
     if (!device.is_gpu()) return MlpKernel{};
     const MlpKernel kernel =
         dtype == DType::f16 ? module_.fusion_->kernel(variant, rows, device) : MlpKernel{};
     return kernel.plan.warps ? std::optional(kernel) : std::nullopt;
+  }
+
+  GeneralNetwork general_network() const {
+    return {*module_.fusion_, *module_.network_, params_, rows};
+  }
+
+  // The inputs, if the general network is to read them as they are. For a narrow network, packing
+  // them as features would take longer than the layers do.
+  SampleMatrix direct_inputs(Device device) const {
+    if (!module_.network_ || !encoding_.is_plain() || !device.is_gpu() ||
+        !module_.fusion_->compiles(rows))
+      return {};
+    const MlpShape& shape = *module_.network_;
+    const bool has_faster_kernel =
+        shape.is_fusable() && dtype == DType::f16 && shape.n_neurons > 64;
+    return has_faster_kernel ? SampleMatrix{} : SampleMatrix::of(inputs_);
   }
 
   MlpPass network_pass(const Features& features, const MlpKernel& kernel = {}) const {

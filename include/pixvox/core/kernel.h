@@ -16,9 +16,10 @@ using Compiler = std::function<std::string(const std::string& source, int comput
                                            bool is_requested)>;
 void set_compiler(Compiler compiler);
 
-// The source's `extern "C"` kernel "pixvox_kernel", or null if it cannot be compiled or loaded. It
-// may use all of a block's shared memory, and stays loaded, since graphs may hold it.
-CUkern_st* compiled_kernel(const std::string& source, Device device, bool is_requested);
+// The source's `extern "C"` kernel of this name, or null if it cannot be compiled or loaded. It may
+// use all of a block's shared memory, and stays loaded, since graphs may hold it.
+CUkern_st* compiled_kernel(const std::string& source, Device device, bool is_requested,
+                           const char* name = "pixvox_kernel");
 
 // A C++ literal with exactly this value, for generated source. There is no overload for text.
 std::string literal(float value);

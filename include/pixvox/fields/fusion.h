@@ -7,6 +7,7 @@
 
 #include "pixvox/fields/encoding.h"
 #include "pixvox/fields/mlp.h"
+#include "pixvox/fields/sequential.h"
 
 namespace pixvox::fields {
 
@@ -40,9 +41,14 @@ class Fusion {
   // A failed compilation turns it off.
   std::atomic<FusionMode> mode = FusionMode::automatic;
 
-  // The kernel for this call. Its plan.warps is 0 if the network must run a layer at a time.
+  bool compiles(int64_t rows) const;
+
+  // The kernel for this call. Its plan.warps is 0 if the network does not fit.
   // `variant.encodes` allows, but does not force, computing the encoding in the same kernel.
   MlpKernel kernel(KernelVariant variant, int64_t rows, Device gpu);
+
+  // The same for the general network, which takes any shape and precision. Null if there are none.
+  const SequentialKernels* kernels(const SequentialPass& pass, Device gpu);
 
   // Empty if the variant does not fit.
   std::string kernel_source(const KernelVariant& variant, const PlanTarget& target) const;

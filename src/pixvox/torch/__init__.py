@@ -7,6 +7,7 @@ with needing_extra("torch"):
     from pixvox.torch._detect_boxes import DetectionDecoder, MultiboxLoss, RandomFlip
     from pixvox.torch._detect_heads import JoinHeads
     from pixvox.torch._detect_layers import BatchNorm2d, Conv2d, MaxPool2d
+    from pixvox.torch._fused_mlp import FusedMLP, fuse_mlp
     from pixvox.torch._modules import Encoding, Field, Network
     from pixvox.torch._sparse_modules import (
         PerRow,
@@ -25,6 +26,7 @@ __all__ = [
     "DetectionDecoder",
     "Encoding",
     "Field",
+    "FusedMLP",
     "JoinHeads",
     "MaxPool2d",
     "MultiboxLoss",
@@ -37,4 +39,5 @@ __all__ = [
     "SparseInstanceNorm",
     "SparsePool",
     "SyncBatchNorm2d",
+    "fuse_mlp",
 ]

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 import pixvox.detect
-import pixvox.sparse  # noqa: F401  (both declare their operations on import)
+import pixvox.fields._sequential
+import pixvox.sparse  # noqa: F401  (these declare their operations on import)
 from pixvox import _core
 from pixvox._ops import Arrays, Input, Operation, Spec
 from pixvox._ops.operation import OPERATIONS, declared_results, require_shape

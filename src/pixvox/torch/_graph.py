@@ -46,8 +46,8 @@ def apply(
 
 
 @while_compiling
-def constant(read: Callable[[], _Result]) -> _Result:
-    return read()
+def constant(read: Callable[..., _Result], *arguments: Any) -> _Result:
+    return read(*arguments)
 
 
 @while_compiling

@@ -1,0 +1,43 @@
+// The kernels that NVRTC compiles for one pass of one sequential network, in the order of their
+// launches. sequential.cu passes them exactly these types.
+#pragma once
+
+#include "sequential_pass.cuh"
+
+namespace pixvox::fields::sequential {
+
+template <class T>
+struct ForEachLayer {
+  T of[n_layers];
+};
+
+extern "C" __global__ void pixvox_stage_weights(
+    char* staged, const __grid_constant__ ForEachLayer<LayerArrays> parameters) {
+  stage_weights(staged, parameters.of[blockIdx.y]);
+}
+
+extern "C" __global__ void __launch_bounds__(plan.groups * group_warps * warp_size, 1)
+    pixvox_pass(const __grid_constant__ SequentialArguments arguments,
+                const __grid_constant__ ForEachLayer<float> constants) {
+  run_pass(arguments, constants.of);
+}
+
+// blockIdx.x counts the jobs of all layers.
+extern "C" __global__ void __launch_bounds__(job_output_tiles* warp_size, 1)
+    pixvox_multiply_spilled(const __grid_constant__ SequentialArguments arguments) {
+  int job = blockIdx.x;
+  for_each_constant<plan.sums == WeightSums::spilled ? n_runs : 0>([&](auto run) {
+    constexpr int Run = decltype(run)::value, jobs = n_jobs(layers[Run]);
+    constexpr int all = layers[Run].repeats * jobs;
+    if (job >= 0 && job < all) multiply_spilled<Run>(arguments, job / jobs, job % jobs);
+    job -= all;
+  });
+}
+
+extern "C" __global__ void pixvox_reduce_gradient(
+    const float* partials, int n_partials, bool adds,
+    const __grid_constant__ ForEachLayer<LayerArrays> gradients) {
+  if (saves) reduce_gradient(partials, n_partials, adds, gradients.of);
+}
+
+}  // namespace pixvox::fields::sequential
