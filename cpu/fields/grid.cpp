@@ -35,6 +35,15 @@ struct Corners {
     }
   }
 
+  // A pass of its own, which keeps the choice out of `locate`'s loop.
+  void smooth(const GridLevel level, const float* __restrict positions, int rows) {
+    for (int row = 0; row < rows; ++row) {
+      const GridCell<D> cell = smoothed(GridCell<D>(positions + row * D, level.scale));
+      PIXVOX_UNROLL
+      for (int corner = 0; corner < count; ++corner) weight[corner][row] = cell.weight(corner);
+    }
+  }
+
   void wrap(const GridLevel& level, int rows) {
     for (auto& indices : index) {
       uint32_t highest = 0;
@@ -45,10 +54,14 @@ struct Corners {
   }
 };
 
-// visit(corners, row within the block, row) for rows [begin, end).
-template <int D, class Visit>
-void for_each_sample(const GridLevel& level, const float* table, int n_features,
-                     const float* positions, int64_t begin, int64_t end, Visit&& visit) {
+// visit(corners, row within the block, row) for those of rows [begin, end) whose cutoff `uses`
+// accepts.
+template <int D, class Uses, class Visit>
+void for_each_sample(const GridPass& op, const GridLevel& level, const float* table, int n_features,
+                     int64_t begin, int64_t end, Uses&& uses, Visit&& visit) {
+  const TunedOptions options = op.tuned_options();
+  if (begin == end || !uses(options.batch_cutoff())) return;
+  const float* positions = op.samples.inputs;
   Corners<D> corners;
   for (int64_t first = begin; first < end; first += block_rows) {
     const int rows = lesser<int64_t>(block_rows, end - first);
@@ -58,6 +71,7 @@ void for_each_sample(const GridLevel& level, const float* table, int n_features,
       corners.template locate<false>(level, positions + first * D, rows);
       corners.wrap(level, rows);
     }
+    if (options.is_smooth) corners.smooth(level, positions + first * D, rows);
     // Two corners that differ only in x mostly share a cache line.
     const auto prefetch = [&](int i) {
       for (int corner = 0; corner < corners.count; corner += 2)
@@ -67,6 +81,7 @@ void for_each_sample(const GridLevel& level, const float* table, int n_features,
         level.size * sizeof(float) * n_features > cached_table_bytes ? prefetch_rows : rows;
     for (int i = 0; i < rows; ++i) {
       if (i + distance < rows) prefetch(i + distance);
+      if (options.limits_each_row() && !uses(options.cutoff(first + i))) continue;
       visit(corners, i, first + i);
     }
   }
@@ -78,14 +93,21 @@ void interpolate(const GridForward& op, const GridLevel& level, int64_t begin, i
   const float* table = static_cast<const float*>(op.table.data) + level.offset * F;
   float* const out = op.samples.features.column<float>(level.column);
   const int64_t pitch = op.samples.features.pitch;
+  const auto store = [=](int64_t row, Entry sum) {
+    for (int f = 0; f < F; ++f) out[(f / 2 * pitch + row) * 2 + f % 2] = sum[f];
+  };
+  if (op.samples.level_limit.fractions) {
+    for (int64_t row = begin; row < end; ++row) store(row, Entry{});
+  }
+  const auto reads = [index = level.column / F](LevelCutoff cutoff) { return cutoff.reads(index); };
   for_each_sample<D>(
-      level, table, F, op.samples.inputs, begin, end, [=](const auto& corners, int i, int64_t row) {
+      op, level, table, F, begin, end, reads, [=](const auto& corners, int i, int64_t row) {
         Entry sum{};
         for (int corner = 0; corner < corners.count; ++corner) {
           sum += corners.weight[corner][i] *
                  *reinterpret_cast<const Entry*>(table + int64_t{corners.index[corner][i]} * F);
         }
-        for (int f = 0; f < F; ++f) out[(f / 2 * pitch + row) * 2 + f % 2] = sum[f];
+        store(row, sum);
       });
 }
 
@@ -95,7 +117,10 @@ void scatter(const GridBackward& op, const GridLevel& level) {
   float* const table = op.table_gradient + level.offset * F;
   const float* gradient = op.samples.features.column<float>(level.column);
   const int64_t pitch = op.samples.features.pitch;
-  for_each_sample<D>(level, table, F, op.samples.inputs, 0, op.samples.features.rows,
+  const auto trains = [index = level.column / F](LevelCutoff cutoff) {
+    return cutoff.trains(index);
+  };
+  for_each_sample<D>(op, level, table, F, 0, op.samples.features.rows, trains,
                      [=](const auto& corners, int i, int64_t row) {
                        Entry value;
                        for (int f = 0; f < F; ++f)

@@ -36,7 +36,10 @@ struct Position {
 #pragma unroll
     for (int d = 0; d < D; ++d) coordinates[d] = __ldg(positions + row * D + d);
   }
-  __device__ GridCell<D> cell(const GridLevel& level) const { return {coordinates, level.scale}; }
+  __device__ GridCell<D> cell(const GridLevel& level, bool is_smooth) const {
+    const GridCell<D> linear(coordinates, level.scale);
+    return is_smooth ? smoothed(linear) : linear;
+  }
 };
 
 // The consecutive rows that one block takes. All slices but the last are whole warp tiles.
@@ -55,10 +58,10 @@ struct RowSlice {
   }
 };
 
-// Calls use(i, load(i)) for each i below `count`, spread over a block's threads, with InFlight
-// loads issued before their first use.
+// Calls use(i, load(i)) for i below `count`, spread over a block's threads, with InFlight loads
+// issued before their first use. It stops when fewer are left, and returns this thread's next i.
 template <int InFlight, int Threads = on_chip_threads, class Load, class Use>
-__device__ void for_each_loaded(int count, Load&& load, Use&& use) {
+__device__ int for_most_loaded(int count, Load&& load, Use&& use) {
   int i = threadIdx.x;
   for (; i + (InFlight - 1) * Threads < count; i += InFlight * Threads) {
     decltype(load(i)) loaded[InFlight];
@@ -67,6 +70,13 @@ __device__ void for_each_loaded(int count, Load&& load, Use&& use) {
 #pragma unroll
     for (int j = 0; j < InFlight; ++j) use(i + j * Threads, loaded[j]);
   }
+  return i;
+}
+
+// The same for every i below `count`.
+template <int InFlight, int Threads = on_chip_threads, class Load, class Use>
+__device__ void for_each_loaded(int count, Load&& load, Use&& use) {
+  int i = for_most_loaded<InFlight, Threads>(count, load, use);
 #pragma unroll 1
   for (; i < count; i += Threads) use(i, load(i));
 }

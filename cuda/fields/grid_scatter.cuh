@@ -55,6 +55,17 @@ struct ThreadPositions {
   }
 };
 
+// Bit j tells whether row first + j is below `end` and trains the level.
+__device__ inline unsigned training_rows(const TunedOptions& options, int level_index,
+                                         int64_t first, int64_t end) {
+  unsigned rows = (1u << lesser<int64_t>(consecutive_rows, end - first)) - 1;
+  if (!options.limits_each_row()) return rows;
+#pragma unroll
+  for (int j = 0; j < consecutive_rows; ++j)
+    rows &= ~(unsigned{!options.cutoff(lesser(first + j, end - 1)).trains(level_index)} << j);
+  return rows;
+}
+
 // Calls visit(D, F, value of the gradient's type).
 template <class Visit>
 void with_scatter_types(const GridPass& op, Visit&& visit) {

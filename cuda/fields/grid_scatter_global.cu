@@ -17,6 +17,7 @@ struct Scatter {
   Features gradient;
   float* table_gradient;
   bool joins_neighbours;
+  TunedOptions options;
 };
 
 // The blocks of level blockIdx.y prefetch the next level's gradient into L2 sequentially, which
@@ -43,12 +44,12 @@ template <int D, int F, class T>
 __global__ void __launch_bounds__(threads) scatter_levels(const __grid_constant__ Scatter op) {
   gpu::end_after_previous();
   const GridLevel level = op.levels.jobs[blockIdx.y];
+  if (!op.options.batch_cutoff().trains(level.column / F)) return;
   prefetch_next_level<F>(op);
   const Features& gradient = op.gradient;
   const int64_t first = int64_t{blockIdx.x} * block_rows + threadIdx.x / 2 * consecutive_rows;
   if (first >= gradient.rows) return;
-  const int side = threadIdx.x % 2,
-            count = lesser<int64_t>(consecutive_rows, gradient.rows - first);
+  const int side = threadIdx.x % 2;
   const ThreadPositions<D> own_positions(op.positions, first, gradient.rows);
   const float scale = gradient.scale(first);
   const int odd = F == 1 ? (gradient.first_column + level.column) & 1 : 0;
@@ -57,13 +58,20 @@ __global__ void __launch_bounds__(threads) scatter_levels(const __grid_constant_
   for (int f = 0; f < F; f += 2)
     pairs[f / 2] =
         pack_at<2 * consecutive_rows>(gradient.column<T>(level.column + f - odd) + 2 * first);
+  const unsigned trains = training_rows(op.options, level.column / F, first, gradient.rows);
 
   constexpr int corners = GridCell<D>::n_corners / 2;
   float contributions[corners][F] = {};
-  GridCell<D> next = own_positions.rows[0].cell(level);
+  const auto cell_of = [&](int j) {
+    return own_positions.rows[j].cell(level, op.options.is_smooth);
+  };
+  GridCell<D> next = cell_of(0);
 #pragma unroll
   for (int j = 0; j < consecutive_rows; ++j) {
-    if (j == count) return;
+    if (!(trains >> j & 1)) {
+      if (j + 1 < consecutive_rows) next = cell_of(j + 1);
+      continue;
+    }
     const GridCell<D> cell = next;
     const bool joins = F <= 2 && op.joins_neighbours && level.hashed && cell.vertex[0] % 2 == 0;
     const auto corner = [&](int i) { return joins ? corners * side + i : side | 2 * i; };
@@ -75,8 +83,8 @@ __global__ void __launch_bounds__(threads) scatter_levels(const __grid_constant_
         contributions[i][f] += cell.weight(corner(i)) * (scale * convert<float>(stored));
     }
     if (j + 1 < consecutive_rows) {
-      next = own_positions.rows[j + 1].cell(level);
-      bool stays = j + 1 < count;
+      next = cell_of(j + 1);
+      bool stays = trains >> (j + 1) & 1;
 #pragma unroll
       for (int d = 0; d < D; ++d) stays &= next.vertex[d] == cell.vertex[d];
       if (stays) continue;
@@ -115,9 +123,10 @@ void scatter_in_l2(const GridPass& op, float* table_gradient, bool overlaps, Gpu
   with_scatter_types(op, [&]<class T>(auto dims, auto features, T) {
     for_each_list(op.levels, [&](const JobList<GridLevel>& levels) {
       const dim3 blocks(divide_up(gradient.rows, block_rows), levels.count);
-      gpu::launch_alongside(
-          std::exchange(overlaps, false), scatter_levels<dims.value, features.value, T>, {blocks},
-          gpu, Scatter{levels, op.samples.inputs, gradient, table_gradient, joins_neighbours});
+      gpu::launch_alongside(std::exchange(overlaps, false),
+                            scatter_levels<dims.value, features.value, T>, {blocks}, gpu,
+                            Scatter{levels, op.samples.inputs, gradient, table_gradient,
+                                    joins_neighbours, op.tuned_options()});
     });
   });
 }

@@ -50,9 +50,9 @@ __device__ void add_if(bool condition, uint32_t shared_address, int value) {
 // that calls it.
 template <int D>
 __device__ __noinline__ void scatter_directly(const LevelPart& part, Position<D> position,
-                                              float value, const GradientSink& sink,
+                                              bool is_smooth, float value, const GradientSink& sink,
                                               int64_t first_param, int n_features) {
-  const GridCell<D> cell = position.cell(part.level);
+  const GridCell<D> cell = position.cell(part.level, is_smooth);
   uint32_t entries[cell.n_corners];
   cell.entries(part.level, entries);
 #pragma unroll
@@ -82,11 +82,12 @@ class SliceColumn {
   // Rows beyond the slice read as zero.
   __device__ Pack<float, consecutive_rows> load_consecutive(int first) const {
     const Pack<T, 2 * consecutive_rows> pairs = pack_at<2 * consecutive_rows>(pairs_ + 2 * first);
+    const float factor = scale(first);
     Pack<float, consecutive_rows> values;
 #pragma unroll
     for (int j = 0; j < consecutive_rows; ++j) {
       const float value = convert<float>(side_ ? pairs[2 * j + 1] : pairs[2 * j]);
-      values[j] = first + j < rows_ ? value * scale(first) : 0;
+      values[j] = first + j < rows_ ? value * factor : 0;
     }
     return values;
   }
@@ -118,6 +119,16 @@ class SliceColumn {
     return leftover < rows_ ? total + fabsf((*this)[leftover]) : total;
   }
 
+  // The same over the rows for which counts(row) holds.
+  template <int Threads, class Counts>
+  __device__ float magnitude_where(Counts&& counts) const {
+    float total = 0;
+    for_each_loaded<4, Threads>(
+        rows_, [&](int row) { return select(counts(row), fabsf((*this)[row]), 0.f); },
+        [&](int, float value) { total += value; });
+    return total;
+  }
+
  private:
   __device__ float scale(unsigned row) const {
     return scales_ ? scales_[row / Features::warp_tile_rows] : 1;
@@ -139,11 +150,15 @@ template <int D, class T, int Threads>
 __global__ void __launch_bounds__(Threads, on_chip_threads / Threads)
     sum_parts(const __grid_constant__ JobList<LevelPart> parts, int n_features,
               const float* positions, const Features gradient,
-              const __grid_constant__ GradientSink sink, int64_t rows_per_slice) {
+              const __grid_constant__ GradientSink sink, int64_t rows_per_slice,
+              const TunedOptions options) {
   gpu::let_next_start();
   extern __shared__ float reduction[];
   int* sums = reinterpret_cast<int*>(reduction + gpu::warp_size);
   const LevelPart part = parts.jobs[blockIdx.y];
+  // n_features is a power of two.
+  const int level_index = part.level.column >> (__ffs(n_features) - 1);
+  if (!options.batch_cutoff().trains(level_index)) return gpu::end_after_previous();
   const int feature = blockIdx.x % n_features;
   const RowSlice slice(gradient.rows, rows_per_slice, blockIdx.x / n_features);
   const float* slice_positions = positions + slice.begin * D;
@@ -151,19 +166,25 @@ __global__ void __launch_bounds__(Threads, on_chip_threads / Threads)
   const int64_t first_param = (part.level.offset + part.first) * n_features + feature;
 
   for (uint32_t i = threadIdx.x; i < part.count; i += Threads) sums[i] = 0;
-  const FixedPoint fixed(gpu::block_sum(values.template magnitude<Threads>(), reduction),
-                         slice.rows);
+  const auto trains = [&](int row) {
+    return options.cutoff(slice.begin + row).trains(level_index);
+  };
+  const float magnitude = options.limits_each_row()
+                              ? values.template magnitude_where<Threads>(trains)
+                              : values.template magnitude<Threads>();
+  const FixedPoint fixed(gpu::block_sum(magnitude, reduction), slice.rows);
 
   uint32_t sums_address = __cvta_generic_to_shared(sums);
   // Hides that the address is a constant, which the compiler would recompute for every sample.
   asm("" : "+r"(sums_address));
-  const auto scatter_one = [&](bool is_whole, const Position<D>& position, float value) {
-    const GridCell<D> cell = position.cell(part.level);
+  const auto scatter_one = [&](bool is_whole, bool is_smooth, const Position<D>& position,
+                               float value) {
+    const GridCell<D> cell = position.cell(part.level, is_smooth);
     // The last term is NaN if the position is not finite, and 0 otherwise.
     const float units = fixed.in_units(value) + 0 * cell.weight(0);
     if (!fixed.in_range(units)) {
       if (value == 0) return;
-      return scatter_directly(parts.jobs[blockIdx.y], position, value, sink, first_param,
+      return scatter_directly(parts.jobs[blockIdx.y], position, is_smooth, value, sink, first_param,
                               n_features);
     }
     uint32_t entries[cell.n_corners];
@@ -175,19 +196,29 @@ __global__ void __launch_bounds__(Threads, on_chip_threads / Threads)
              fixed.contribution(units, cell.weight(corner)));
     }
   };
-  const auto scatter = [&](bool is_whole) {
+  const auto scatter = [&](bool is_whole, bool has_options) {
 #pragma unroll 1
     for (int first = threadIdx.x * consecutive_rows; first < slice.rows;
          first += Threads * consecutive_rows) {
       const ThreadPositions<D> own_positions(slice_positions, first, slice.rows);
       const Pack<float, consecutive_rows> upstream = values.load_consecutive(first);
+      const unsigned rows = has_options ? training_rows(options, level_index, slice.begin + first,
+                                                        slice.begin + slice.rows)
+                                        : ~0u;
 #pragma unroll
-      for (int j = 0; j < consecutive_rows; ++j)
-        scatter_one(is_whole, own_positions.rows[j], upstream[j]);
+      for (int j = 0; j < consecutive_rows; ++j) {
+        scatter_one(is_whole, has_options && options.is_smooth, own_positions.rows[j],
+                    rows >> j & 1 ? upstream[j] : 0);
+      }
     }
   };
-  // The loop is bound by its instruction count, so whole levels get a copy without the range test.
-  part.count == part.level.size ? scatter(true) : scatter(false);
+  // The loop is bound by its instruction count, so the usual grids get copies without the options,
+  // and their whole levels one without the range test.
+  if (D > 3 || options.is_smooth || options.limits_each_row()) {
+    scatter(false, true);
+  } else {
+    part.count == part.level.size ? scatter(true, false) : scatter(false, false);
+  }
   __syncthreads();
 
   const float unit = fixed.unit(), per_unit = sink.per_unit();
@@ -227,7 +258,8 @@ void scatter_on_chip(const GridPass& op, const GradientSink& sink, bool overlaps
                             leaves_room ? sum_parts<dims.value, T, on_chip_threads / 2>
                                         : sum_parts<dims.value, T, on_chip_threads>,
                             {blocks, on_chip_threads >> leaves_room, shared_bytes}, gpu, parts,
-                            n_features, op.samples.inputs, gradient, sink, rows_per_slice);
+                            n_features, op.samples.inputs, gradient, sink, rows_per_slice,
+                            op.tuned_options());
     });
   });
 }

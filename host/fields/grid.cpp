@@ -107,9 +107,12 @@ class Grid final : public Encoding {
                                   gradients.overlaps_previous});
     }
     if (!gradients.inputs) return;
-    scratch.launch(FillBytes{gradients.inputs,
-                             pass.samples.features.rows * n_inputs() * int64_t{sizeof(float)}});
-    scratch.launch(GridInputGradient{grid_pass(pass), gradients.inputs});
+    const GridInputGradient op{grid_pass(pass), gradients.inputs};
+    if (!op.overwrites(scratch.stream().device)) {
+      scratch.launch(
+          FillBytes{op.out, pass.samples.features.rows * n_inputs() * int64_t{sizeof(float)}});
+    }
+    scratch.launch(op);
   }
 
   std::string device_type(int columns) const override {

@@ -27,24 +27,67 @@ struct GridOptions {
   bool exact_resolutions;
 };
 
+// Which levels a sample uses. As in tiny-cuda-nn, a level exactly at the cutoff is trained but not
+// read.
+struct LevelCutoff {
+  float last;
+
+  PIXVOX_SHARED bool reads(int level_index) const { return level_index < last; }
+  PIXVOX_SHARED bool trains(int level_index) const { return level_index <= last; }
+};
+
+// The options that tuned kernels take at run time, so that they add no instantiations.
+struct TunedOptions {
+  LevelLimit limit;
+  float n_levels;
+  bool is_smooth;
+
+  PIXVOX_SHARED bool limits_each_row() const { return limit.fractions && limit.stride; }
+  PIXVOX_SHARED LevelCutoff cutoff(int64_t row) const {
+    return {limit.fractions ? limit.fractions[row * limit.stride] * n_levels + 0.001f : n_levels};
+  }
+  // No row uses a level beyond this.
+  PIXVOX_SHARED LevelCutoff batch_cutoff() const {
+    return limits_each_row() ? LevelCutoff{n_levels} : cutoff(0);
+  }
+};
+
+// The same cell, with weights that blend by Smoothstep.
+template <int D>
+PIXVOX_SHARED GridCell<D> smoothed(GridCell<D> cell) {
+  PIXVOX_UNROLL
+  for (int d = 0; d < D; ++d) {
+    const float t = cell.fraction[d];
+    cell.fraction[d] = t * t * (3 - 2 * t);
+  }
+  return cell;
+}
+
+PIXVOX_SHARED float smoothstep_slope(float t) { return 6 * t * (1 - t); }
+
 struct GridPass : GridView {
   std::span<const GridLevel> levels;
 
   // In a Composite, an earlier child's parameters can leave the table or its gradient misaligned.
   bool has_tuned_kernels(const Reals& entries) const {
-    return (rules.n_dims == 2 || rules.n_dims == 3) && rules.hash == GridHash::coherent_prime &&
-           rules.interpolation == Interpolation::linear && !rules.fixed_point &&
-           !samples.direction && !samples.level_limit.fractions &&
+    return rules.n_dims >= 2 && rules.n_dims <= 4 && rules.hash == GridHash::coherent_prime &&
+           rules.interpolation != Interpolation::nearest && !rules.fixed_point &&
+           !samples.direction &&
            entries.is_aligned_to(lesser(16, rules.n_features * entries.value_bytes())) &&
            std::ranges::all_of(levels, [&](const GridLevel& level) {
              return level.hashed || level.n_axes == rules.n_dims;
            });
   }
 
+  TunedOptions tuned_options() const {
+    return {samples.level_limit, static_cast<float>(rules.n_levels),
+            rules.interpolation == Interpolation::smoothstep};
+  }
+
   // Calls visit(D, F) with both as constants. This is the table of the tuned instantiations.
   template <class Visit>
   void with_tuned_shape(Visit&& visit) const {
-    with_constant<2, 3>(rules.n_dims, [&](auto dims) {
+    with_constant<2, 3, 4>(rules.n_dims, [&](auto dims) {
       with_constant<1, 2, 4, 8>(rules.n_features, [&](auto features) { visit(dims, features); });
     });
   }
@@ -80,9 +123,12 @@ struct GridBackward : GridPass {
 };
 PIXVOX_OPERATION_WITH_SCRATCH(GridBackward);
 
-// Adds to `out`.
+// Adds to `out`, unless it `overwrites` it.
 struct GridInputGradient : GridPass {
   float* out;
+
+  // Only the GPU has a tuned kernel, and that needs no zeros to add to.
+  bool overwrites(Device device) const { return device.is_gpu() && has_tuned_kernels(table); }
 };
 PIXVOX_OPERATION(GridInputGradient);
 
