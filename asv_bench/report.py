@@ -73,7 +73,7 @@ def field_rows(values: Values) -> Iterator[Row]:
         {"volume": stated.FIELD_FLOORS["volume"][0]},
     )
     for (variant,), time in times_of(values, "fields.Options.track_step").items():
-        floor = stated.FIELD_FLOORS[variant.split()[0]][0]
+        floor = stated.VARIANT_FLOORS.get(variant, stated.FIELD_FLOORS[variant.split()[0]][0])
         yield Row("Field step with an option", variant, time, floor=floor)
 
 

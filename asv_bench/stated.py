@@ -28,6 +28,8 @@ FIELD_FLOORS = {
     "mlp128": (447, 156),
     "mlp256": (417, 143),
 }
+# A step, for the variants that touch other parameters than their workload does.
+VARIANT_FLOORS = {"volume max_level": 54, "volume four inputs": 185}
 
 # The best peer and the floor: forward, then forward and backward.
 SPARSE_CONVOLUTIONS = {

@@ -7,7 +7,7 @@ import pixvox as pv
 from pixvox import _core
 
 from .timing import best_device, median_seconds, require_gpu
-from .workloads import WORKLOADS, eikonal_batches, eikonal_trainer
+from .workloads import GRID_VARIANTS, WORKLOADS, eikonal_batches, eikonal_trainer, workload_of
 
 VARIANTS = {
     **{
@@ -16,6 +16,7 @@ VARIANTS = {
     },
     **{f"{name} no_jit": {"jit_fusion": False} for name in ("image", "mlp64", "mlp128", "mlp256")},
     **{f"mlp64 {precision}": {"precision": precision} for precision in ("bfloat16", "float32")},
+    **{name: {} for name in GRID_VARIANTS},
 }
 
 
@@ -57,7 +58,7 @@ class Options:
     timeout = 300
 
     def track_step(self, variant: str) -> float:
-        device, workload = best_device(), WORKLOADS[variant.split()[0]]
+        device, workload = best_device(), workload_of(variant)
         trainer, batches = workload.trainer(device, **VARIANTS[variant]), workload.batches(device)
         return median_seconds(lambda: trainer.step(*next(batches)), device)
 

@@ -21,7 +21,7 @@ for name in WORKLOADS:
     ROWS[f"Field, inference: {name}"] = "inference", name
     ROWS[f"Drop-in step from a graph: {name}"] = "drop_in_step", name
 for name, options in VARIANTS.items():
-    ROWS[f"Field step with an option: {name}"] = "step", name.split()[0], options
+    ROWS[f"Field step with an option: {name}"] = "step", name, options
 for name in BOX_OPERATIONS:
     ROWS[f"Boxes: {name}"] = "boxes", name
 for name, sizes in SUPPRESSIONS.items():

@@ -1,7 +1,7 @@
 """The models and batches that are timed. docs/performance.md describes them."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,12 +27,14 @@ class Workload:
     network: MLP = NETWORK
     batch_size: int = 1 << 18
     along_rays: bool = False
+    max_level: float | None = None
 
     def trainer(self, device: str, **field_options: Any) -> Trainer:
         dims = self.n_input_dims, self.n_output_dims
         field = Field(
             *dims, encoding=self.encoding, network=self.network, device=device, **field_options
         )
+        field.set_max_level(self.max_level)
         return Trainer(field, loss=RelativeL2(), optimizer=ADAM)
 
     def batches(self, device: str) -> "itertools.cycle[tuple[pv.Array, pv.Array]]":
@@ -61,6 +63,16 @@ WORKLOADS = {
     "mlp128": Workload(2, 3, OneBlob(n_bins=32), MLP(n_neurons=128, n_hidden_layers=4), 1 << 20),
     "mlp256": Workload(2, 3, OneBlob(n_bins=32), MLP(n_neurons=256, n_hidden_layers=4)),
 }
+GRID_VARIANTS = {
+    "volume smoothstep": Workload(3, 4, replace(VOLUME_GRID, interpolation="Smoothstep")),
+    "volume max_level": Workload(3, 4, VOLUME_GRID, max_level=0.5),
+    "volume four inputs": Workload(4, 4, VOLUME_GRID),
+}
+
+
+def workload_of(variant: str) -> Workload:
+    """A variant's name starts with that of the workload that it varies."""
+    return GRID_VARIANTS.get(variant, WORKLOADS[variant.split()[0]])
 
 
 def eikonal_trainer(device: str) -> Trainer:

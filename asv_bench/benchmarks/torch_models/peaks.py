@@ -12,7 +12,7 @@ from pixvox import _core
 
 from .. import clouds, drop_in, sparse
 from ..timing import Work
-from ..workloads import WORKLOADS, eikonal_batches, eikonal_trainer
+from ..workloads import WORKLOADS, eikonal_batches, eikonal_trainer, workload_of
 from . import detection, fields
 from .unet import training_step
 
@@ -34,9 +34,9 @@ def inference(name: str) -> int:
     return peak_of(lambda: field(x))
 
 
-def step(name: str, options: dict) -> int:
-    batch = next(WORKLOADS[name].batches("cuda"))
-    return peak_of(lambda: WORKLOADS[name].trainer("cuda", **options).step(*batch))
+def step(variant: str, options: dict) -> int:
+    batch = next(workload_of(variant).batches("cuda"))
+    return peak_of(lambda: workload_of(variant).trainer("cuda", **options).step(*batch))
 
 
 def drop_in_step(name: str) -> int:
