@@ -53,7 +53,8 @@ def predict(field, x, params):
         if name in ("ReLU", "LeakyReLU"):
             size = layer.detach().square().mean(dim=1).sqrt().clamp(min=1e-30)
             margin = torch.minimum(margin, layer.detach().abs().amin(dim=1) / size)
-        layer = ACTIVATIONS[name](layer)
+        sharper = field.network.sharpness / 10 if name in ("Softplus", "Squareplus") else 1
+        layer = ACTIVATIONS[name](sharper * layer) / sharper
     return layer, margin
 
 

@@ -2,8 +2,17 @@ import numpy as np
 import pytest
 
 import oracle
-from pixvox.fields import MLP, Field, HashGrid, Identity, OneBlob
-from support import SMALL_GRID, assert_close, check_field_against_oracle, lively_field, on, poisoned
+from pixvox.errors import ConfigError
+from pixvox.fields import L2, MLP, Config, Field, HashGrid, Identity, OneBlob, Trainer
+from support import (
+    SMALL_GRID,
+    assert_close,
+    check_field_against_oracle,
+    lively_field,
+    network_tolerance,
+    on,
+    poisoned,
+)
 
 
 def check(path, rng, *model, n, **options):
@@ -36,12 +45,12 @@ def test_every_fused_shape_matches_the_oracle(
     ],
 )
 def test_any_width_depth_and_precision(
-    device, rng, precision, bias, n_neurons, n_hidden_layers, activation, n_outputs
+    path, rng, precision, bias, n_neurons, n_hidden_layers, activation, n_outputs
 ):
     network = MLP(
         n_neurons=n_neurons, n_hidden_layers=n_hidden_layers, activation=activation, bias=bias
     )
-    check((device, None), rng, 3, n_outputs, SMALL_GRID, network, n=1031, precision=precision)
+    check(path, rng, 3, n_outputs, SMALL_GRID, network, n=1031, precision=precision)
 
 
 @pytest.mark.parametrize("n", [0, 1, 31, 33, 129, 257, 70_001])
@@ -81,7 +90,15 @@ def test_networks_that_fill_or_exceed_shared_memory(
 
 @pytest.mark.parametrize(
     ("n_inputs", "n_neurons", "n_hidden_layers", "n_outputs"),
-    [(128, 128, 3, 100), (20, 128, 4, 70), (150, 128, 3, 2), (250, 256, 2, 180), (13, 256, 16, 1)],
+    [
+        (128, 128, 3, 100),
+        (20, 128, 4, 70),
+        (150, 128, 3, 2),
+        (250, 256, 2, 180),
+        (13, 256, 16, 1),
+        (21, 40, 2, 3),
+        (150, 200, 3, 301),
+    ],
 )
 def test_wide_networks_whose_warp_tiles_differ_in_scale(
     cuda, nvrtc, rng, n_inputs, n_neurons, n_hidden_layers, n_outputs
@@ -160,11 +177,11 @@ def test_activations_do_not_overflow(device, rng, activation):
 
 
 @pytest.mark.parametrize("magnitude", [1e-25, 1e-9, 1e9, 1e25])
-@pytest.mark.parametrize(("n_neurons", "n_hidden_layers"), [(64, 2), (48, 2), (128, 4)])
-def test_gradients_of_any_magnitude_survive(device, rng, magnitude, n_neurons, n_hidden_layers):
-    case = lively_field(
-        device, rng, 2, 3, SMALL_GRID, MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers)
-    )
+@pytest.mark.parametrize(("n_neurons", "n_hidden_layers"), [(64, 2), (48, 2), (128, 4), (100, 3)])
+def test_gradients_of_any_magnitude_survive(path, rng, magnitude, n_neurons, n_hidden_layers):
+    device, compiles = path
+    network = MLP(n_neurons=n_neurons, n_hidden_layers=n_hidden_layers)
+    case = lively_field(device, rng, 2, 3, SMALL_GRID, network, jit_fusion=compiles)
     check_field_against_oracle(device, rng, *case, n=17_000, magnitude=magnitude)
 
 
@@ -198,3 +215,39 @@ def test_float32_networks_take_the_largest_finite_value_and_infinity(device):
     x = np.float32([[np.finfo(np.float32).max], [np.inf], [1]])
 
     np.testing.assert_allclose(field(on(device, x)).numpy(), x * params[:2, 0], 1e-6)
+
+
+@pytest.mark.parametrize("activation", ["Softplus", "Squareplus"])
+@pytest.mark.parametrize("n_neurons", [32, 300])
+def test_a_sharpness_applies_inside_and_last(path, rng, activation, n_neurons):
+    options = {"activation": activation, "output_activation": activation, "sharpness": 3}
+    check(
+        path, rng, 5, 3, Identity(), MLP(n_neurons=n_neurons, n_hidden_layers=2, **options), n=300
+    )
+
+
+def test_only_a_sharpness_of_its_own_is_written():
+    assert "sharpness" not in MLP().to_json()
+    assert Config.from_json({"network": MLP(sharpness=100).to_json()}).network.sharpness == 100
+    with pytest.raises(ConfigError, match="sharpness is 0; expected 1e-06 to"):
+        MLP(sharpness=0)
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("encoding", [SMALL_GRID, Identity()], ids=["grid", "plain"])
+def test_a_trainer_takes_a_network_with_biases(path, rng, precision, encoding):
+    device, compiles = path
+    network = MLP(n_neurons=40, n_hidden_layers=2, activation="Softplus", bias=True)
+    options = {"jit_fusion": compiles, "precision": precision}
+    field, params = lively_field(device, rng, 3, 2, encoding, network, **options)
+    x, targets = rng.random((3001, 3), np.float32), rng.random((3001, 2), np.float32)
+    trainer = Trainer(field, loss=L2())
+
+    trainer.backward(x, targets)
+
+    loss, gradient = oracle.loss_and_gradient(field, L2(), x, targets, params)
+    assert_close(trainer.read_loss(), loss, network_tolerance(device, precision))
+    assert_close(trainer.get_gradient(), gradient, network_tolerance(device, precision))
+    for _ in range(30):
+        trainer.step(x, targets)
+    assert trainer.read_loss() < 0.9 * loss

@@ -41,8 +41,8 @@ def check(device, rng, model, function, x, params, dtype=np.float32):
         assert_close(ours, theirs, 5e-5)
 
 
-def check_field(device, rng, *model, n=301):
-    field, params = lively_field(device, rng, *model)
+def check_field(device, rng, *model, n=301, **options):
+    field, params = lively_field(device, rng, *model, **options)
     x = oracle.away_from_kinks(field, params, rng, n)
     dtype = np.float32 if device == "cpu" else np.float16
     check(device, rng, field._model, lambda x, p: oracle.predict(field, x, p)[0], x, params, dtype)
@@ -116,6 +116,17 @@ def test_every_activation_in_one_kernel(cuda, rng, activation, place):
     depth = 1 if activation == "Exponential" else 2
     network = MLP(n_neurons=32, n_hidden_layers=depth, **{place: activation})
     check_field(cuda, rng, 2, 3, Frequency(n_frequencies=2), network)
+
+
+@pytest.mark.parametrize(
+    ("n_neurons", "n_hidden_layers", "n_outputs", "activation"),
+    [(64, 1, 13, "Softplus"), (37, 3, 2, "ReLU"), (256, 2, 257, "Softplus"), (300, 2, 3, "Tanh")],
+)
+def test_networks_with_biases(path, rng, n_neurons, n_hidden_layers, n_outputs, activation):
+    device, compiles = path
+    shape = {"n_neurons": n_neurons, "n_hidden_layers": n_hidden_layers}
+    network = MLP(**shape, activation=activation, bias=True, sharpness=4)
+    check_field(device, rng, 3, n_outputs, SMALL_GRID, network, n=1031, jit_fusion=compiles)
 
 
 def test_the_trainers_eikonal_term(path, rng):
