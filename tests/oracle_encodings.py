@@ -84,7 +84,8 @@ def grid_features(grid, x, params):
             else:
                 strides = np.uint32([resolution**axis % 2**32 for axis in range(n_dims)])
                 index = (vertex * strides)[:, :n_axes].sum(axis=1, dtype=np.uint32)
-            weight = torch.where(torch.tensor(corner) == 1, blend, 1 - blend).prod(dim=1)
+            # The derivatives of Tensor.prod divide, which leaves noise where a higher one is zero.
+            weight = math.prod(torch.where(torch.tensor(corner) == 1, blend, 1 - blend).unbind(1))
             total = total + weight[:, None] * table[offset + index.astype(np.int64) % size]
         columns.append(total)
         offset += size

@@ -151,9 +151,13 @@ void run(const GridBackward& op, Gpu gpu) {
   const dim3 blocks(divide_up(rows, rows_per_thread * gpu::default_block_size),
                     divide_up(width + gradient.first_column % 2, 2));
   const float steepest = 1.5f * finest;  // Smoothstep's greatest slope is 1.5
-  gpu::launch_kernel(gradient.values.dtype == DType::f16 ? bound_contributions<__half>
-                                                         : bound_contributions<float>,
-                     {blocks}, gpu, op.samples, width, steepest, largest);
+  if (op.samples.second_direction) {
+    bound_third_order(op, steepest, largest, gpu);
+  } else {
+    gpu::launch_kernel(gradient.values.dtype == DType::f16 ? bound_contributions<__half>
+                                                           : bound_contributions<float>,
+                       {blocks}, gpu, op.samples, width, steepest, largest);
+  }
   // A sample's contributions add up to at most twice its bound.
   GradientSink sink{
       op.table_gradient,

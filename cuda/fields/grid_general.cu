@@ -1,5 +1,6 @@
-// The grid's passes for options that have no tuned kernels, and for second derivatives.
+// The grid's passes for options that have no tuned kernels, and for higher derivatives.
 // Floor of each: 2^D scattered accesses to L2 per sample and level.
+#include "../core/reduce.cuh"
 #include "grid_scatter.cuh"
 
 namespace pixvox::fields {
@@ -46,6 +47,28 @@ __global__ void add_input_gradients(const __grid_constant__ Levels levels, const
     grid.add_input_gradient<D, Number>(levels.jobs, levels.count, row, out);
 }
 
+// largest = max(largest, a bound on each finite contribution of a third-order pass): the product
+// rule on magnitudes. `steepest` bounds a blend weight's derivative, and three times its square the
+// second. A thread takes one sample.
+__global__ void bound_third_order_contributions(const Samples samples, int width, float steepest,
+                                                float* largest) {
+  const int64_t row = lesser(gpu::first_index(), samples.features.rows - 1);
+  float first = 0, second = 0, bound = 0;
+  for (int d = 0; d < samples.n_dims; ++d) {
+    const HyperDual x = samples.input<HyperDual>(row, d);
+    first += steepest * fabsf(x.value.slope), second += steepest * fabsf(x.slope.value);
+  }
+  for (int column = 0; column < width; ++column) {
+    const HyperDual gradient = samples.feature<HyperDual>(row, column);
+    const float contribution = 3 * first * second * fabsf(gradient.value.value) +
+                               second * fabsf(gradient.value.slope) +
+                               first * fabsf(gradient.slope.value) + fabsf(gradient.slope.slope);
+    if (isfinite(contribution)) bound = fmaxf(bound, contribution);
+  }
+  bound = gpu::warp_max_magnitude(bound);
+  if (gpu::lane() == 0) atomicMax(reinterpret_cast<unsigned*>(largest), bits_of(bound));
+}
+
 // launch(D, value of the number type, blocks for the rows, levels)
 template <class Launch>
 void for_each_launch(const GridPass& op, int lanes_per_row, Launch&& launch) {
@@ -72,6 +95,12 @@ void scatter_general(const GridPass& op, const GradientSink& sink, Gpu gpu) {
                     gpu::launch_kernel(scatter<dims.value, Number>, {dim3(blocks, levels.count)},
                                        gpu, levels, GridView(op), sink);
                   });
+}
+
+void bound_third_order(const GridPass& op, float steepest, float* largest, Gpu gpu) {
+  const unsigned blocks = divide_up(op.samples.features.rows, gpu::default_block_size);
+  gpu::launch_kernel(bound_third_order_contributions, {blocks}, gpu, op.samples,
+                     op.rules.n_levels * op.rules.n_features, steepest, largest);
 }
 
 void run_general(const GridInputGradient& op, Gpu gpu) {

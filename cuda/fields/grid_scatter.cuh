@@ -65,6 +65,8 @@ void with_scatter_types(const GridPass& op, Visit&& visit) {
 }
 
 void scatter_general(const GridPass& op, const GradientSink& sink, Gpu gpu);
+// Raises `largest` to a bound on a third-order pass's contributions.
+void bound_third_order(const GridPass& op, float steepest, float* largest, Gpu gpu);
 
 // The two tuned kernels. `overlaps` is as for `launch_alongside`, and the first may leave half of
 // each multiprocessor to the second.

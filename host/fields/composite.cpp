@@ -127,11 +127,9 @@ class Composite final : public Encoding {
 
   // Scratch features for the same rows. They are f32, which needs no scale and rounds a sum or
   // product only once.
-  static Samples take_like(Samples samples, int columns, Scratch& scratch) {
-    samples.features = take_features(scratch, DType::f32, samples.features.rows, columns);
-    if (samples.direction)
-      samples.slopes = take_features(scratch, DType::f32, samples.features.rows, columns);
-    return samples;
+  static Samples take_like(const Samples& samples, int columns, Scratch& scratch) {
+    return samples.with_features(
+        take_jet(scratch, DType::f32, samples.features.rows, columns, samples.n_parts()));
   }
 
   // Copies the child's inputs to a contiguous array, so that no encoding has to handle a stride.
@@ -140,7 +138,7 @@ class Composite final : public Encoding {
     const Child& child = children_[index];
     const int64_t rows = samples.features.rows;
     samples.n_dims = child.encoding->n_inputs();
-    for (const float** array : {&samples.inputs, &samples.direction}) {
+    for (const float** array : {&samples.inputs, &samples.direction, &samples.second_direction}) {
       if (!*array) continue;
       float* contiguous = scratch.take_floats(rows * samples.n_dims);
       scratch.launch(TrimAndCast{Matrix::row_major(const_cast<float*>(*array) + child.first_input,
@@ -148,7 +146,8 @@ class Composite final : public Encoding {
                                  Matrix::row_major(contiguous, DType::f32, rows, samples.n_dims)});
       *array = contiguous;
     }
-    return {samples, pass.params.from(child.first_param)};
+    return {samples, pass.params.from(child.first_param),
+            pass.param_directions.from(child.first_param)};
   }
 
   void encode_child(const EncodingPass& pass, size_t index, const Samples& out,

@@ -98,6 +98,7 @@ class Grid final : public Encoding {
     scratch.launch(GridForward{grid_pass(pass)});
     fill_features(pass.samples.part(width(), pass.samples.features.columns - width()), 0,
                   scratch.stream());
+    add_moving_params(*this, pass, scratch);
   }
 
   void backward(const EncodingPass& pass, const EncodingGradients& gradients,
@@ -110,6 +111,7 @@ class Grid final : public Encoding {
     scratch.launch(FillBytes{gradients.inputs,
                              pass.samples.features.rows * n_inputs() * int64_t{sizeof(float)}});
     scratch.launch(GridInputGradient{grid_pass(pass), gradients.inputs});
+    add_moving_params(*this, pass, gradients.inputs, scratch);
   }
 
   std::string device_type(int columns) const override {

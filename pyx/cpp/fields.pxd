@@ -197,6 +197,15 @@ cdef extern from "pixvox/fields/module.h" namespace "pixvox::fields" nogil:
         Array extra_gradient
         Array output_slopes
 
+    cppclass Direction "pixvox::fields::Module::Direction":
+        Array inputs
+        Array params
+
+    cppclass HigherOrder "pixvox::fields::Module::HigherOrder":
+        vector[Direction] directions
+        Array output_gradient
+        Array output_slopes
+
     cppclass Module:
         Module(shared_ptr[Encoding]) except +translate
         Module(shared_ptr[Encoding], const MlpOptions&, int) except +translate
@@ -215,6 +224,9 @@ cdef extern from "pixvox/fields/module.h" namespace "pixvox::fields" nogil:
         void backward(const Inputs&, const Backward&, const Gradients&, Scratch) except +translate
         void second_order(
             const Inputs&, const SecondOrder&, const Gradients&, Scratch
+        ) except +translate
+        void higher_order(
+            const Inputs&, const HigherOrder&, const Gradients&, Scratch
         ) except +translate
 
 cdef extern from "pixvox/fields/optimizer.h" namespace "pixvox::fields" nogil:

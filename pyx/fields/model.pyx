@@ -89,6 +89,11 @@ cdef class ModelCall:
         self.arguments.append(array)
         return cpp.as_rows(self.contiguous(array), self.stream)
 
+    cdef cpp.Array like_params(self, source, str name) except *:
+        cdef Array array = real_argument(source, name, self.params.shape, self.stream.device)
+        self.arguments.append(array)
+        return self.contiguous(array, 16)
+
     cdef object place(self, wanted, str name, tuple shape, str dtype, cpp.Array* native):
         """`wanted` is False for no result, True for a new one, or the array to write."""
         cdef Array array
@@ -333,6 +338,43 @@ cdef class Model:
         call.prepare()
         with nogil:
             self.native.get().second_order(call.inputs, work, out, call.scope.get().scratch())
+        call.finish()
+        return (
+            call.result(of_output_gradient, slopes),
+            call.result(of_params, placed[0]),
+            call.result(of_inputs, placed[1]),
+        )
+
+    def higher_order(
+        self, inputs, params, output_gradient, list directions not None, of_output_gradient=True,
+        of_params=True, of_inputs=True, max_level=None, bint deterministic=False,
+    ):
+        """Return three gradients of output_gradient . the outputs' derivative along `directions`.
+
+        A direction is a pair of arrays, like the inputs and the parameters. None stands for zeros.
+        """
+        cdef int count = integer(len(directions), "the number of directions", 1, 2)
+        cdef ModelCall call = ModelCall(self, inputs, params, max_level)
+        cdef fields.HigherOrder work
+        cdef fields.Gradients out
+        work.output_gradient = call.rows(output_gradient, "output_gradient", self.n_output_dims)
+        work.directions.resize(count)
+        cdef int d
+        for d in range(count):
+            along_inputs, along_params = directions[d]
+            if along_inputs is not None:
+                work.directions[d].inputs = call.rows(along_inputs, "direction", self.n_input_dims)
+            if along_params is not None:
+                work.directions[d].params = call.like_params(along_params, "direction")
+        slopes = call.place(
+            of_output_gradient, "out", (*call.leading, self.n_output_dims),
+            dtype_names[<int>work.output_gradient.view.dtype], &work.output_slopes,
+        )
+        out.deterministic = deterministic
+        placed = call.place_gradients(of_params, of_inputs, &out)
+        call.prepare()
+        with nogil:
+            self.native.get().higher_order(call.inputs, work, out, call.scope.get().scratch())
         call.finish()
         return (
             call.result(of_output_gradient, slopes),

@@ -201,6 +201,18 @@ class Model:
         max_level: Any = None,
         deterministic: bool = False,
     ) -> tuple[Any, Any, Any]: ...
+    def higher_order(
+        self,
+        inputs: Any,
+        params: Any,
+        output_gradient: Any,
+        directions: list[tuple[Any, Any]],
+        of_output_gradient: Any = True,
+        of_params: Any = True,
+        of_inputs: Any = True,
+        max_level: Any = None,
+        deterministic: bool = False,
+    ) -> tuple[Any, Any, Any]: ...
 
 @final
 class Context: ...

@@ -160,36 +160,15 @@ def test_half_gradients_arrive_whole(device):
     assert_close(tiny * 2**24, unit, 1e-5)
 
 
-def loss_on_curvature(model, params, x):
-    x = x.clone().requires_grad_()
-    (slope,) = torch.autograd.grad(model(x, params).sum(), x, create_graph=True)
-    (curvature,) = torch.autograd.grad(slope[:, 0].sum(), x, create_graph=True)
-    return torch.autograd.grad((curvature[:, 0] - 2).square().mean(), params)
-
-
-def hessian_vector_product(model, params, x):
-    return torch.autograd.functional.hvp(lambda x: model(x, params).sum(), x, torch.ones_like(x))
-
-
-def gradient_through_an_update(model, params, x):
-    def loss(params):
-        return (model(x, params) - x[:, :1]).square().mean()
-
-    (inner,) = torch.autograd.grad(loss(params), params, create_graph=True)
-    return torch.autograd.grad(loss(params - 0.1 * inner), params)
-
-
-@pytest.mark.parametrize(
-    "derivative", [loss_on_curvature, hessian_vector_product, gradient_through_an_update]
-)
-def test_a_derivative_past_the_second_is_refused(device, derivative):
+def test_a_derivative_past_the_third_is_refused(device):
     module = tcnn.NetworkWithInputEncoding(3, 1, GRID, NETWORK).to(device)
-
-    def model(x, params):
-        return torch.func.functional_call(module, {"params": params}, (x,)).float()
+    x = torch.rand(32, 3, device=device, requires_grad=True)
+    derivative = module(x)
+    for _ in range(3):
+        (derivative,) = torch.autograd.grad(derivative.sum(), x, create_graph=True)
 
     with pytest.raises(pv.PixvoxError, match="cannot differentiate"):
-        derivative(model, module.params, torch.rand(32, 3, device=device))
+        derivative.sum().backward()
 
 
 def test_a_single_layer_ignores_n_neurons(device):

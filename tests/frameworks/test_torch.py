@@ -126,18 +126,6 @@ def test_separate_modules_equal_the_joined_one(case, device):
     assert_close(got, want[split:], case.tolerance)
 
 
-def test_what_has_no_derivative_says_so(case):
-    normals = by_double_backward(case.module, case.x)[1]
-    (curvature,) = torch.autograd.grad(normals.sum(), case.x, create_graph=True)
-    with pytest.raises(ValueError, match="cannot differentiate a second derivative"):
-        curvature.sum().backward()
-    (of_params,) = torch.autograd.grad(
-        case.module(case.x).sum(), case.module.params, create_graph=True
-    )
-    with pytest.raises(ValueError, match="gradient of the parameters"):
-        of_params.sum().backward()
-
-
 def test_autocast_dtypes_and_strides_change_nothing(case, device):
     want = case.module(case.x)
     with torch.autocast(device.partition(":")[0], torch.bfloat16):

@@ -31,11 +31,22 @@ struct DualOf {
 };
 
 using Dual = DualOf<float>;
+// The slopes along two directions, and the mixed second derivative.
+using HyperDual = DualOf<Dual>;
+
+template <class Number>
+inline constexpr int parts_in = sizeof(Number) / sizeof(float);
 
 PIXVOX_SHARED float value_of(float x) { return x; }
 template <class T>
 PIXVOX_SHARED float value_of(DualOf<T> x) {
   return value_of(x.value);
+}
+
+PIXVOX_SHARED bool is_zero(float x) { return x == 0; }
+template <class T>
+PIXVOX_SHARED bool is_zero(DualOf<T> x) {
+  return is_zero(x.value) && is_zero(x.slope);
 }
 
 // x with its value replaced, and its derivatives kept.
@@ -45,9 +56,19 @@ PIXVOX_SHARED DualOf<T> with_value(DualOf<T> x, float value) {
   return {with_value(x.value, value), x.slope};
 }
 
-// A second-order pass is a first-order one on dual numbers, whose results are the slopes.
+// A pass of a higher order is a first-order one on dual numbers, whose results are the slopes.
 PIXVOX_SHARED float result_of(float x) { return x; }
-PIXVOX_SHARED float result_of(Dual x) { return x.slope; }
+template <class T>
+PIXVOX_SHARED float result_of(DualOf<T> x) {
+  return result_of(x.slope);
+}
+
+// f(x) by the chain rule, given f, f', f'', ... at the value of x.
+PIXVOX_SHARED float chain(const float* derivatives, float) { return derivatives[0]; }
+template <class T>
+PIXVOX_SHARED DualOf<T> chain(const float* derivatives, DualOf<T> x) {
+  return {chain(derivatives, x.value), chain(derivatives + 1, x.value) * x.slope};
+}
 
 template <class T>
 PIXVOX_SHARED void sin_cos_pi(DualOf<T> x, DualOf<T>& sine, DualOf<T>& cosine) {

@@ -91,4 +91,38 @@ PIXVOX_SHARED float curvature(Nonlinearity activation, float x) {
   }
 }
 
+PIXVOX_SHARED float third_derivative(Nonlinearity activation, float x) {
+  const Dual y = activate(activation, x);
+  const float sharpness = activation.constant, second = curvature(activation, x);
+  switch (activation.kind) {
+    case Activation::exponential: return y.value;
+    case Activation::sigmoid: return y.slope * (1 - 6 * y.slope);
+    case Activation::tanh: return y.slope * (4 - 6 * y.slope);
+    case Activation::softplus: return sharpness * second * (1 - 2 * y.slope);
+    case Activation::squareplus: {
+      const float s = sharpness * x;
+      return -3 * sharpness * second * s / (s * s + 4);
+    }
+    case Activation::sine: return -y.slope;
+    case Activation::silu: {
+      const float bell = sigmoid(x) * sigmoid(-x);
+      return bell * (3 - 6 * sigmoid(x) + x * (1 - 6 * bell));
+    }
+    default: return 0;
+  }
+}
+
+// The activation for Order 0 and its derivative for Order 1, of any number up to a HyperDual.
+template <int Order, class Number>
+PIXVOX_SHARED Number activation_derivative(Nonlinearity activation, Number x) {
+  constexpr int highest = Order + parts_in<Number> / 2;
+  static_assert(highest <= 3);
+  const float at = value_of(x);
+  const Dual y = activate(activation, at);
+  float derivatives[4] = {y.value, y.slope};
+  if constexpr (highest >= 2) derivatives[2] = curvature(activation, at);
+  if constexpr (highest >= 3) derivatives[3] = third_derivative(activation, at);
+  return chain(derivatives + Order, x);
+}
+
 }  // namespace pixvox::fields

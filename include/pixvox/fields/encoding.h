@@ -13,6 +13,7 @@ namespace pixvox::fields {
 struct EncodingPass {
   Samples samples;
   Reals params;
+  ParamDirections param_directions;  // for the directions that the samples have
 };
 
 // Either result may be null.
@@ -60,10 +61,19 @@ inline constexpr int max_feature_columns = 1 << 14;
 // Returns `width`, or throws if it exceeds max_feature_columns.
 int checked_width(int64_t width);
 Features take_features(Scratch& scratch, DType dtype, int64_t rows, int columns);
+Jet take_jet(Scratch& scratch, DType dtype, int64_t rows, int columns, int n_parts);
 Matrix as_matrix(const Features& features);
 void fill_features(const Features& features, float value, const Stream& stream);
-// Sets the features to a constant, and in a second-order pass their slopes to zero.
+void clear_slopes(const Jet& jet, const Stream& stream);
+// Sets the features to a constant, and their slopes to zero.
 void fill_features(const Samples& samples, float value, const Stream& stream);
+
+// For an encoding that is linear in its parameters. Moving them along a direction adds a pass of
+// one order less, with that direction as the parameters. These add it to the features' slopes, and
+// to the inputs' gradient. The parameters' gradient does not depend on them.
+void add_moving_params(const Encoding& linear, const EncodingPass& pass, Scratch scratch);
+void add_moving_params(const Encoding& linear, const EncodingPass& pass, float* input_gradient,
+                       Scratch scratch);
 
 std::shared_ptr<Encoding> make_grid(int n_inputs, const GridOptions& options);
 std::shared_ptr<Encoding> make_basis(int n_inputs, const Basis& basis);

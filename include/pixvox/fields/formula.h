@@ -45,7 +45,7 @@ template <FormulaOp Op, class T>
 PIXVOX_SHARED DualOf<T> elementary(DualOf<T> x) {
   const T y = elementary<Op>(x.value);
   // A zero slope stays zero, even where the derivative is infinite.
-  const bool is_still = sizeof(T) == sizeof(float) && value_of(x.slope) == 0;
+  const bool is_still = is_zero(x.slope);
   const T rate = Op == FormulaOp::sqrt  ? T(0.5f) / y
                  : Op == FormulaOp::exp ? y
                  : Op == FormulaOp::log ? T(1.f) / x.value

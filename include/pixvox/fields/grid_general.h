@@ -1,5 +1,5 @@
 // The grid's formulas with every option as an argument, one sample and level at a time. They serve
-// the configurations that have no tuned kernels, second derivatives, and compiled models.
+// the configurations that have no tuned kernels, higher derivatives, and compiled models.
 #pragma once
 
 #include "pixvox/fields/grid_cell.h"

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "pixvox/fields/activation.h"
-#include "pixvox/fields/features.h"
+#include "pixvox/fields/jet.h"
 
 namespace pixvox::fields {
 
@@ -42,42 +42,30 @@ struct WeightGradient {
 };
 PIXVOX_OPERATION_WITH_SCRATCH(WeightGradient);
 
-// Features, and in a second-order pass their slopes, which have the same shape.
-struct DualFeatures {
-  Features values;
-  Features slopes;
-};
-
 // In the next two operations all features have one shape, so an index alone locates a value.
 
 struct Activate {
   Nonlinearity activation;
-  DualFeatures pre_activations;
-  DualFeatures out;  // may alias the pre-activations
+  Jet pre_activations;
+  Jet out;  // may alias the pre-activations
 
+  template <class Number>
   PIXVOX_SHARED void element(int64_t i) const {
-    const Dual y = activate(activation, pre_activations.values.values[i]);
-    if (pre_activations.slopes)
-      out.slopes.values.set(i, y.slope * pre_activations.slopes.values[i]);
-    out.values.values.set(i, y.value);
+    out.set(i, activation_derivative<0>(activation, pre_activations.get<Number>(i)));
   }
 };
 PIXVOX_OPERATION(Activate);
 
-// The activation's backward pass, in place: gradient *= f'(pre-activation), and the derivative of
-// that product in a second-order pass.
+// The activation's backward pass, in place: gradient *= f'(pre-activation).
 struct ThroughActivation {
   Nonlinearity activation;
-  DualFeatures pre_activations;
-  DualFeatures gradient;
+  Jet pre_activations;
+  Jet gradient;
 
+  template <class Number>
   PIXVOX_SHARED void element(int64_t i) const {
-    const float sum = pre_activations.values.values[i], upstream = gradient.values.values[i];
-    const float slope = activate(activation, sum).slope;
-    gradient.values.values.set(i, slope * upstream);
-    if (!pre_activations.slopes) return;
-    const float slope_tangent = curvature(activation, sum) * pre_activations.slopes.values[i];
-    gradient.slopes.values.set(i, slope * gradient.slopes.values[i] + slope_tangent * upstream);
+    const Number slope = activation_derivative<1>(activation, pre_activations.get<Number>(i));
+    gradient.set(i, slope * gradient.get<Number>(i));
   }
 };
 PIXVOX_OPERATION(ThroughActivation);

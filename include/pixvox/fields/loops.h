@@ -40,12 +40,18 @@ void loop(const ReduceFeatures& op, auto loops) {
   });
 }
 
+void loop(const AddFeatures& op, auto loops) { loops.soa(op.to.rows, op.to.columns, op); }
+
 void loop(const Activate& op, auto loops) {
-  loops.linear(op.pre_activations.values.n_values(), op);
+  with_number_type(op.out.n_parts, [&](auto number) {
+    loops.linear(op.pre_activations.values.n_values(), op, number);
+  });
 }
 
 void loop(const ThroughActivation& op, auto loops) {
-  loops.linear(op.pre_activations.values.n_values(), op);
+  with_number_type(op.gradient.n_parts, [&](auto number) {
+    loops.linear(op.pre_activations.values.n_values(), op, number);
+  });
 }
 
 void loop(const Perturb& op, auto loops) { loops.aos(op.rows, op.columns, op); }
@@ -57,7 +63,7 @@ void loop(const PlaceSteps& op, auto loops) { loops.linear(op.part.n_steps, op);
 // clang-format off
 #define PIXVOX_FIELD_LOOPS(X) \
   X(Expand<Basis>) X(Expand<PlacedFormula>) X(ExpandInPairs) X(ExpansionGradient<Basis>) \
-  X(ExpansionGradient<PlacedFormula>) X(AddColumns) X(ReduceFeatures) X(Activate) \
+  X(ExpansionGradient<PlacedFormula>) X(AddColumns) X(ReduceFeatures) X(AddFeatures) X(Activate) \
   X(ThroughActivation) X(Perturb) X(CopyWeights) X(PlaceSteps)
 // clang-format on
 

@@ -76,6 +76,21 @@ class Module {
   void second_order(const Inputs& in, const SecondOrder& pass, const Gradients& out,
                     Scratch scratch) const;
 
+  // Either array may be absent, which means zeros.
+  struct Direction {
+    Array inputs;
+    Array params;
+  };
+  // Computes the gradients of dot(output_gradient, slopes), where the slopes are the outputs
+  // differentiated along each direction in turn. It runs in f32, a layer at a time.
+  struct HigherOrder {
+    std::vector<Direction> directions;  // one or two
+    Array output_gradient;
+    Array output_slopes;  // optional result
+  };
+  void higher_order(const Inputs& in, const HigherOrder& pass, const Gradients& out,
+                    Scratch scratch) const;
+
  private:
   class Pass;
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -121,6 +122,31 @@ class Passes:
             gradient,
             direction,
             extra,
+            wants_gradient,
+            wants_params,
+            wants_x,
+            max_level,
+            torch.are_deterministic_algorithms_enabled(),
+        )
+        return of_x, of_params, of_gradient
+
+    def higher_order(
+        self,
+        x: Tensor,
+        working: Tensor,
+        max_level: Tensor | None,
+        gradient: Tensor,
+        directions: Sequence[Tensor | None],
+        wants_x: bool,
+        wants_params: bool,
+        wants_gradient: bool,
+    ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+        """Like `second_order`, along one or two directions: each x's part, then the parameters'."""
+        of_gradient, of_params, of_x = self.model.higher_order(
+            x,
+            working,
+            gradient,
+            list(zip(directions[::2], directions[1::2], strict=True)),
             wants_gradient,
             wants_params,
             wants_x,
