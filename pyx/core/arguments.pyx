@@ -25,15 +25,18 @@ cdef void require_floating(Array array, str name) except *:
         raise ArgumentTypeError(f"{name} is {array.dtype}; expected a floating-point type")
 
 
+cdef bint starts_open(tuple shape) except -1:
+    return len(shape) > 0 and type(shape[0]) is str and <str>shape[0] == "..."
+
+
 cdef void require_shape(Array array, str name, tuple shape) except *:
     """An axis that `shape` gives as a string may have any size, and "..." is any leading axes."""
-    cdef int skipped = array.native.view.ndim - len(shape)
-    cdef bint is_open = len(shape) > 0 and type(shape[0]) is str and <str>shape[0] == "..."
-    cdef bint matches = skipped >= -1 if is_open else skipped == 0
-    cdef int axis
-    for axis, size in enumerate(shape):
+    cdef int axis = array.native.view.ndim - len(shape)
+    cdef bint matches = axis == 0 or (axis >= -1 and starts_open(shape))
+    for size in shape:
         if matches and type(size) is not str:
-            matches = array.native.view.shape[skipped + axis] == size
+            matches = array.native.view.shape[axis] == size
+        axis += 1
     if not matches:
         expected = str(shape).replace("'", "")
         raise ArgumentError(f"{name} has shape {array.shape}; expected {expected}")
@@ -51,11 +54,15 @@ cdef void require_writable(Array array, str name) except *:
         raise ArgumentError(f"{name} has strides {array.strides}; expected a contiguous array")
 
 
-cdef Array float_argument(source, str name, tuple shape):
+cdef Array typed_argument(source, str name, tuple shape, cpp.DType dtype):
     cdef Array array = import_array(source, name)
-    require_dtype(array, name, cpp.DType.f32)
+    require_dtype(array, name, dtype)
     require_shape(array, name, shape)
     return array
+
+
+cdef Array float_argument(source, str name, tuple shape):
+    return typed_argument(source, name, shape, cpp.DType.f32)
 
 
 cdef Array input_argument(source, str name, tuple shape, cpp.Device device):

@@ -92,6 +92,8 @@ cdef class Array:
         cdef cpp.View* view = &self.native.view
         if view.ndim == 2:
             return view.shape[0], view.shape[1]
+        if view.ndim == 4:
+            return view.shape[0], view.shape[1], view.shape[2], view.shape[3]
         return tuple([view.shape[axis] for axis in range(view.ndim)])
 
     @property

@@ -30,9 +30,7 @@ cdef class Frame:
         raise ArgumentTypeError("only pixvox makes a Frame")
 
     def __dealloc__(self):
-        if self.call:
-            with nogil:
-                self.call.reset()
+        self.close()
 
     cdef cpp.Array take(self, Array array, str name) except *:
         cdef cpp.Array taken = array.native
@@ -47,10 +45,7 @@ cdef class Frame:
         cdef cpp.Array absent
         if source is None:
             return absent
-        cdef Array array = import_array(source, name)
-        require_dtype(array, name, dtype)
-        require_shape(array, name, shape)
-        return self.take(array, name)
+        return self.take(typed_argument(source, name, shape, dtype), name)
 
     cdef cpp.Array updated(
         self, source, str name, tuple shape, cpp.DType dtype, const cpp.Array& other
@@ -59,15 +54,16 @@ cdef class Frame:
         cdef cpp.Array absent
         if source is None:
             return absent
-        cdef Array array = import_array(source, name)
-        require_dtype(array, name, dtype)
-        require_shape(array, name, shape)
+        cdef Array array = typed_argument(source, name, shape, dtype)
         require_device(array, name, self.stream.device)
         require_output(source, array, name, (wrap_array(other),))
         return array.native
 
     cdef void* use(self, const cpp.Array& array) except? NULL:
         """Return its address, and keep it until the call ends. Null for an absent array."""
+        # Only a GPU's array has streams to order, which may wait.
+        if not array.storage or not array.device().is_gpu():
+            return self.call.get().use(array)
         cdef void* data
         with nogil:
             data = self.call.get().use(array)
@@ -77,7 +73,7 @@ cdef class Frame:
         """Add a result to a call that is no operation."""
         result = new_result(self.like, shape, dtype_names[<int>dtype], self.stream)
         self.results.append(result)
-        return import_result(result).native
+        return native_result(result)
 
     cdef cpp.Array make_like(self, const cpp.Array& model) except *:
         return self.make(tuple(model.shape()), model.view.dtype)
@@ -85,12 +81,13 @@ cdef class Frame:
     cdef cpp.Array result(self, int index) except *:
         """Return room for one of an operation's results; an absent array if it is not wanted."""
         cdef cpp.Array room
-        if self.specs[index] is None:
+        spec = self.specs[index]
+        if spec is None:
             return room
-        shape, dtype = self.specs[index]
         if self.out is None or self.out[index] is None:
-            self.results[index] = new_result(self.like, shape, dtype, self.stream)
-            return import_result(self.results[index]).native
+            shape, dtype = <tuple>spec
+            self.results[index] = result = new_result(self.like, shape, dtype, self.stream)
+            return native_result(result)
         room = (<Array>self.out[index]).native
         if <uintptr_t>room.view.data % cpp.pack_bytes:
             room = self.call.get().allocate(room.shape(), room.view.dtype)
@@ -109,6 +106,8 @@ cdef class Frame:
 
     cdef tuple finish(self):
         self.close()
+        if is_tensor(self.like):
+            return tuple(self.results)
         return tuple([in_type_of(self.like, result) for result in self.results])
 
 

@@ -142,11 +142,13 @@ cdef const cpp.DLPackExchangeAPI* table_of(array_type) except? NULL:
     return cpp.exchange_table(getattr(array_type, "__dlpack_c_exchange_api__", None))
 
 
-cdef Array import_by_table(const cpp.DLPackExchangeAPI* table, source, str name):
+cdef cpp.Array native_by_table(const cpp.DLPackExchangeAPI* table, source, str name) except *:
     cdef cpp.Imported imported = cpp.import_by_table(table, source, name)
-    return wrap_array(
-        imported.on(cpp.current_stream_by_table(table, imported.device), cpp.Origin.framework)
-    )
+    return imported.on(cpp.current_stream_by_table(table, imported.device), cpp.Origin.framework)
+
+
+cdef Array import_by_table(const cpp.DLPackExchangeAPI* table, source, str name):
+    return wrap_array(native_by_table(table, source, name))
 
 
 cdef void require_within_storage(tensor, Array array, str name) except *:
@@ -208,20 +210,24 @@ cdef object new_result(like, tuple shape, str dtype, const cpp.Stream& stream):
     """Return room for a result beside `like`, from its framework's allocator if it can."""
     if is_tensor(like):
         require_no_tracer()
-        # A size given by position is first tried as one integer, which takes as long as the rest.
-        return like.new_empty(size=shape, dtype=getattr(torch, dtype))
+        # PyTorch parses separate sizes faster than a tuple of them.
+        return like.new_empty(*(shape or (shape,)), dtype=getattr(torch, dtype))
     if is_from(like, "cupy", "ndarray"):
         with like.device:
             return sys.modules["cupy"].empty(shape, dtype)
     return allocate(shape, parse_dtype(dtype), stream, "the result")
 
 
-cdef Array import_result(result):
+cdef cpp.Array native_result(result) except *:
     """What `new_result` returned needs no checks."""
     cdef const cpp.DLPackExchangeAPI* table = table_of(tensor_type)
     if table != NULL and type(result) is tensor_type:
-        return import_by_table(table, result, "the result")
-    return import_array(result, "the result")
+        return native_by_table(table, result, "the result")
+    return import_array(result, "the result").native
+
+
+cdef Array import_result(result):
+    return wrap_array(native_result(result))
 
 
 @cython.internal

@@ -6,6 +6,21 @@ cdef class Placeholder:
     """Stands for an array while its operations are recorded."""
 
 
+cdef class DeclaredInput:
+    """The part of `pixvox._ops.Input` that every call reads."""
+
+    cdef readonly str name
+    cdef readonly tuple axes
+    cdef readonly bint optional, updated, repeats
+
+    def __init__(self, str name, tuple axes, bint optional, bint updated, bint repeats):
+        self.name, self.axes = name, axes
+        self.optional, self.updated, self.repeats = optional, updated, repeats
+
+    cdef str name_at(self, int index):
+        return f"{self.name}[{index}]" if self.repeats else self.name
+
+
 cdef object parameter_type = None
 
 
@@ -37,17 +52,19 @@ def follower_of(tuple arrays, bint follows_autocast):
     return follower
 
 
-cpdef tuple declared_input(tuple declared, int index):
-    """Return `Input.checks` for an operation's input number `index`."""
-    cdef tuple fields = <tuple>declared[min(index, len(declared) - 1)].checks
-    repeats = fields[4]
-    return (f"{fields[0]}[{index}]",) + fields[1:] if repeats else fields
+def declared_input(tuple declared, int index):
+    """Return the name and axes of input `index`, and if it is optional, updated and repeated."""
+    cdef DeclaredInput found = declared[min(index, len(declared) - 1)]
+    return found.name_at(index), found.axes, found.optional, found.updated, found.repeats
+
+
+cdef bint has_axes(int count, tuple axes) except -1:
+    return count == len(axes) or (count >= len(axes) - 1 and starts_open(axes))
 
 
 cpdef void require_axes(tuple shape, str name, tuple axes) except *:
     """Check the number of axes. A first "..." stands for any leading ones."""
-    cdef bint is_open = len(axes) > 0 and axes[0] == "..."
-    if len(shape) < len(axes) - 1 if is_open else len(shape) != len(axes):
+    if not has_axes(len(shape), axes):
         expected = str(axes).replace("'", "")
         raise ArgumentError(f"{name} has shape {shape}; expected {expected}")
 
@@ -56,13 +73,15 @@ cdef list import_inputs(tuple declared, tuple inputs):
     """An input that is updated in place stays as it is, since its framework has to be told."""
     cdef list arrays = list(inputs)
     cdef Array array
-    for index in range(len(inputs)):
-        name, axes, is_optional, is_updated, _ = declared_input(declared, index)
-        if is_updated or (is_optional and inputs[index] is None):
+    cdef DeclaredInput each
+    cdef int index, last = len(declared) - 1
+    for index, source in enumerate(inputs):
+        each = declared[min(index, last)]
+        if each.updated or (each.optional and source is None):
             continue
-        arrays[index] = array = import_array(inputs[index], name)
-        if axes is not None and array.native.view.ndim != len(<tuple>axes):
-            require_axes(array.shape, name, axes)
+        arrays[index] = array = import_array(source, each.name_at(index))
+        if each.axes is not None and not has_axes(array.native.view.ndim, each.axes):
+            require_axes(array.shape, each.name_at(index), each.axes)
     return arrays
 
 
@@ -86,9 +105,7 @@ cdef void import_outputs(Frame frame, tuple out) except *:
             continue
         name = "out" if len(out) == 1 else f"out[{index}]"
         shape, dtype = frame.specs[index]
-        frame.out[index] = array = import_array(source, name)
-        require_dtype(array, name, parse_dtype(dtype))
-        require_shape(array, name, shape)
+        frame.out[index] = array = typed_argument(source, name, shape, parse_dtype(dtype))
         require_device(array, name, frame.stream.device)
         require_output(source, array, name, others)
         others.append(array)

@@ -21,7 +21,7 @@ cdef Stream entered_stream_on(cpp.Device device):
 cdef cpp.Stream current_stream_on(cpp.Device device) except *:
     cdef cpp.Stream default
     default.device = device
-    cdef Stream entered = entered_stream_on(device)
+    cdef Stream entered = entered_stream_on(device) if device.is_gpu() else None
     return default if entered is None else entered.native
 
 

@@ -10,6 +10,8 @@ cdef detect.Channels channels_in(const cpp.Array& array) noexcept:
 
 
 cdef void* read_alike(Frame frame, source, str name) except? NULL:
+    if source is None:
+        return NULL
     return frame.use(frame.read(source, name, tuple(frame.first.shape()), frame.first.view.dtype))
 
 

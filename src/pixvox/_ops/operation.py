@@ -27,7 +27,7 @@ class Spec(NamedTuple):
     device: str | None = None
 
 
-class Input:
+class Input(_core.DeclaredInput):
     """One array that an operation takes.
 
     Args:
@@ -49,10 +49,8 @@ class Input:
         updated: bool = False,
         repeats: bool = False,
     ) -> None:
-        self.name, self.differentiable = name, differentiable
-        self.optional, self.updated, self.repeats = optional, updated, repeats
-        # The bindings read these at every call, and one tuple is the quickest.
-        self.checks = name, axes, optional, updated, repeats
+        super().__init__(name, axes, optional, updated, repeats)
+        self.differentiable = differentiable
 
 
 OPERATIONS: dict[str, type["Operation"]] = {}

@@ -6,11 +6,11 @@ from typing_extensions import NamedTuple
 
 from pixvox._arguments import choice_of
 from pixvox._core import CoordinateKey
-from pixvox._ops import inspected, sized_by_data
+from pixvox._ops import apply, inspected, sized_by_data
 from pixvox._typing import AnyArray, ArrayT
 from pixvox.errors import ArgumentError
 from pixvox.sparse._maps import kernel_links, result_key
-from pixvox.sparse._operations import Activate, Convolve, applied
+from pixvox.sparse._operations import Activate, Convolve
 from pixvox.sparse._tensor import SparseTensor, require_tensor, target_of
 from pixvox.sparse._tracing import on_known_sites
 from pixvox.sparse._window import PerAxis, Region, Window, make_window
@@ -58,9 +58,9 @@ def convolve(
     links = kernel_links(x.key, key, geometry.window, geometry.is_transposed)
     if activation is None or activation in _RECTIFIERS:
         operation = Convolve(links, is_channelwise, activation or "none", allows_tf32)
-        return x._like(applied(operation, x.features, weight, bias, out=out), key)
-    sums = applied(Convolve(links, is_channelwise, "none", allows_tf32), x.features, weight, bias)
-    return x._like(applied(Activate(activation), sums, out=out), key)
+        return x._like(apply(operation, x.features, weight, bias, out=out)[0], key)
+    sums = apply(Convolve(links, is_channelwise, "none", allows_tf32), x.features, weight, bias)[0]
+    return x._like(apply(Activate(activation), sums, out=out)[0], key)
 
 
 def _window_for(

@@ -5,10 +5,10 @@ from typing import Any, cast
 
 from pixvox._arguments import items
 from pixvox._core import CoordinateManager, Sites, per_axis
-from pixvox._ops import detached, inspected, sized_by_data
+from pixvox._ops import apply, detached, inspected, sized_by_data
 from pixvox._typing import ArrayT
 from pixvox.errors import ArgumentError
-from pixvox.sparse._operations import CopyDense, applied
+from pixvox.sparse._operations import CopyDense
 from pixvox.sparse._tensor import SparseTensor, require_tensor
 from pixvox.sparse._tracing import on_known_sites
 from pixvox.sparse._window import Axes, PerAxis
@@ -71,7 +71,7 @@ def to_dense(
         raise ArgumentError(f"the batch and axes have sizes {extents}; expected at least {needed}")
     whole = (extents[0], inspected(x.features, "features").shape[1], *extents[1:])
     return cast(
-        ArrayT, applied(CopyDense(x.key._sites, whole, start, steps, True), x.features, out=out)
+        ArrayT, apply(CopyDense(x.key._sites, whole, start, steps, True), x.features, out=out)[0]
     )
 
 
@@ -80,7 +80,7 @@ def dense_rows(dense: Any, keep_zeros: bool) -> tuple[Any, Sites]:
     sites = Sites.from_dense(detached(dense), keep_zeros)
     axes = sites.columns - 1
     copy = CopyDense(sites, inspected(dense, "dense").shape, (0,) * axes, (1,) * axes, False)
-    return applied(copy, dense), sites
+    return apply(copy, dense)[0], sites
 
 
 @sized_by_data("from_dense")

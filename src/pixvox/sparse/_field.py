@@ -15,10 +15,10 @@ from pixvox._core import (
     new_handle,
     per_axis,
 )
-from pixvox._ops import detached, sized_by_data
+from pixvox._ops import apply, detached, sized_by_data
 from pixvox._typing import AnyArray, ArrayT
 from pixvox.errors import ArgumentError
-from pixvox.sparse._operations import Gather, Reduce, applied
+from pixvox.sparse._operations import Gather, Reduce
 from pixvox.sparse._tensor import (
     Merge,
     SparseTensor,
@@ -154,7 +154,7 @@ class TensorField(Generic[ArrayT]):
         if kept is not None and merge == "never":
             raise ArgumentError("several points share a cell; expected one each")
         by_cell = merged(self.features, kept, owners, merge)
-        return blank._like(applied(Gather(cells.find(key._sites)), by_cell), key)
+        return blank._like(apply(Gather(cells.find(key._sites)), by_cell)[0], key)
 
     @on_known_sites
     def splat(self) -> SparseTensor[ArrayT]:
@@ -162,7 +162,7 @@ class TensorField(Generic[ArrayT]):
         unit = (1,) * self.manager.dimension
         key = self.manager._insert(self._points.sites.spread(_corners(unit)), unit)[0]
         spread = Reduce(self._points.corner_links(key).reversed(), "sum")
-        return self._tensor(applied(spread, self.features), key)
+        return self._tensor(apply(spread, self.features)[0], key)
 
     def _require_manager_of(self, x: SparseTensor[Any]) -> None:
         require_tensor(x)
@@ -173,14 +173,14 @@ class TensorField(Generic[ArrayT]):
     def slice(self, x: SparseTensor[ArrayT], *, out: ArrayT | None = None) -> Self:
         """Return a field on these points that holds their cells' features in `x`, or 0."""
         self._require_manager_of(x)
-        return self._like(applied(Gather(self._points.cell_links(x.key)), x.features, out=out))
+        return self._like(apply(Gather(self._points.cell_links(x.key)), x.features, out=out)[0])
 
     @on_known_sites
     def interpolate(self, x: SparseTensor[ArrayT], *, out: ArrayT | None = None) -> Self:
         """Return a field on these points that holds `interpolate` of `x`."""
         self._require_manager_of(x)
         links = self._points.corner_links(x.key)
-        return self._like(applied(Reduce(links, "sum"), x.features, out=out))
+        return self._like(apply(Reduce(links, "sum"), x.features, out=out)[0])
 
 
 @sized_by_data("interpolate", "make a TensorField beforehand, and use its interpolate")
@@ -194,4 +194,4 @@ def interpolate(x: SparseTensor[ArrayT], points: AnyArray, *, out: ArrayT | None
     """
     require_tensor(x)
     links = Points(points).corner_links(x.key)
-    return cast(ArrayT, applied(Reduce(links, "sum"), x.features, out=out))
+    return cast(ArrayT, apply(Reduce(links, "sum"), x.features, out=out)[0])

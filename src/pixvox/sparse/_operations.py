@@ -1,7 +1,6 @@
 """The operations on rows of features. The maps that link the rows are among their settings."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from pixvox import _core
 from pixvox._core import Frame, RowMap, Sites
@@ -248,8 +247,3 @@ class CopyDense(Operation):
     def backward(self, gradients: Arrays, saved: Arrays, shapes: Shapes, wanted: Flags) -> Arrays:
         way_back = CopyDense(self.sites, self.shape, self.origin, self.steps, not self.to_dense)
         return apply(way_back, *gradients)
-
-
-def applied(operation: Operation, *inputs: Any, out: Any = None) -> Any:
-    """Return the features that an operation computes."""
-    return apply(operation, *inputs, out=out)[0]

@@ -3,12 +3,13 @@
 from typing import Any, Literal, TypeAlias, get_args
 
 from pixvox._arguments import choice_of
+from pixvox._ops import apply
 from pixvox._typing import AnyArray, ArrayT
 from pixvox.errors import ArgumentError
 from pixvox.sparse._convolution import Geometry, Onto, TensorT
 from pixvox.sparse._field import TensorField
 from pixvox.sparse._maps import batch_links, cell_links, reduction_links, result_key
-from pixvox.sparse._operations import Combine, Gather, JoinChannels, Reduce, applied
+from pixvox.sparse._operations import Combine, Gather, JoinChannels, Reduce
 from pixvox.sparse._tensor import SparseTensor, require_same_manager, require_tensor, target_of
 from pixvox.sparse._tracing import on_known_sites
 from pixvox.sparse._window import PerAxis, Region, make_pooling_window
@@ -28,7 +29,7 @@ def pool_with(x: TensorT, mode: str, geometry: Geometry, onto: Onto, out: Any = 
     mode = checked_pooling(mode)
     key = result_key(x.manager, x.key, *geometry, target_of(x, onto))
     links = reduction_links(x.key, key, geometry.window, geometry.is_transposed)
-    return x._like(applied(Reduce(links, mode), x.features, out=out), key)
+    return x._like(apply(Reduce(links, mode), x.features, out=out)[0], key)
 
 
 @on_known_sites
@@ -104,10 +105,10 @@ def global_pool(
     if isinstance(x, TensorField):
         origin = x.manager._origin(x._points.sites)
         links = x._points.cell_links(origin)
-        return x._tensor(applied(Reduce(links.reversed(), mode), x.features, out=out), origin)
+        return x._tensor(apply(Reduce(links.reversed(), mode), x.features, out=out)[0], origin)
     require_tensor(x)
     origin, links = batch_links(x.manager, x.key)
-    return x._like(applied(Reduce(links.reversed(), mode), x.features, out=out), origin)
+    return x._like(apply(Reduce(links.reversed(), mode), x.features, out=out)[0], origin)
 
 
 @on_known_sites
@@ -132,10 +133,10 @@ def broadcast(
     if not is_covered and links.pairs(x.manager._like)[2][-1] < len(x):
         raise ArgumentError("pooled lacks a batch index of x; expected a row for each")
     if mode == "copy":
-        features = applied(Gather(links), pooled.features, out=out)
+        features = apply(Gather(links), pooled.features, out=out)[0]
     elif mode == "concatenate":
-        copied = applied(Gather(links), pooled.features)
-        features = applied(JoinChannels(), x.features, copied, out=out)
+        copied = apply(Gather(links), pooled.features)[0]
+        features = apply(JoinChannels(), x.features, copied, out=out)[0]
     else:
-        features = applied(Combine(mode, None, links), x.features, pooled.features, out=out)
+        features = apply(Combine(mode, None, links), x.features, pooled.features, out=out)[0]
     return x._like(features, x.key)

@@ -4,12 +4,12 @@ import warnings
 from typing import Any
 
 from pixvox._arguments import choice_of
-from pixvox._ops import detached, sized_by_data
+from pixvox._ops import apply, detached, sized_by_data
 from pixvox._typing import AnyArray
 from pixvox.errors import ArgumentError
 from pixvox.sparse._convolution import ACTIVATIONS, Activation, TensorT
 from pixvox.sparse._maps import same_site_links
-from pixvox.sparse._operations import Activate, Combine, Gather, JoinChannels, applied
+from pixvox.sparse._operations import Activate, Combine, Gather, JoinChannels
 from pixvox.sparse._tensor import SparseTensor, require_same_manager, require_tensor
 from pixvox.sparse._tracing import on_known_sites
 
@@ -29,7 +29,7 @@ def prune(x: TensorT, mask: AnyArray) -> TensorT:
     require_tensor(x)
     sites, kept = x.key._sites.selected(detached(mask))
     # The GPU has stood idle since the read-back, so it gets its work before the key is made.
-    features = applied(Gather(kept), x.features)
+    features = apply(Gather(kept), x.features)[0]
     result = x._like(features, x.manager._add(sites, x.key.tensor_stride, None, (x.key,)))
     if not len(sites) and len(x):
         warnings.warn("the mask keeps no rows, so the tensor is empty", stacklevel=3)
@@ -46,11 +46,11 @@ def union(first: TensorT, second: TensorT, *others: TensorT) -> TensorT:
     require_same_manager(first, second, *others)
     key = first.manager.union([tensor.key for tensor in (first, second, *others)])
     rows = same_site_links(first.key, key), same_site_links(second.key, key)
-    total = applied(Combine("add", *rows), first.features, second.features)
+    total = apply(Combine("add", *rows), first.features, second.features)[0]
     for other in others:
-        total = applied(
-            Combine("add", None, same_site_links(other.key, key)), total, other.features
-        )
+        total = apply(Combine("add", None, same_site_links(other.key, key)), total, other.features)[
+            0
+        ]
     return first._like(total, key)
 
 
@@ -72,7 +72,7 @@ def cat(first: TensorT, *others: TensorT, out: AnyArray | None = None) -> Tensor
     """
     require_same_key(first, *others)
     parts = [x.features for x in (first, *others)]
-    return first._like(applied(JoinChannels(), *parts, out=out), first.key)
+    return first._like(apply(JoinChannels(), *parts, out=out)[0], first.key)
 
 
 @on_known_sites
@@ -86,4 +86,4 @@ def activate(
     """
     require_tensor(x)
     operation = Activate(choice_of(activation, "activation", ACTIVATIONS))
-    return x._like(applied(operation, x.features, out=out), x.key)
+    return x._like(apply(operation, x.features, out=out)[0], x.key)

@@ -13,11 +13,11 @@ from pixvox._core import (
     asarray,
     copy_beside,
 )
-from pixvox._ops import detached, inspected, is_compiling, sized_by_data
+from pixvox._ops import apply, detached, inspected, is_compiling, sized_by_data
 from pixvox._typing import AnyArray, ArrayT
 from pixvox.errors import ArgumentError
 from pixvox.sparse._maps import same_site_links
-from pixvox.sparse._operations import Combine, Gather, Reduce, applied
+from pixvox.sparse._operations import Combine, Gather, Reduce
 from pixvox.sparse._tracing import on_known_sites
 from pixvox.sparse._window import PerAxis
 
@@ -44,7 +44,8 @@ def checked_merge(merge: str) -> Any:
 def merged(features: Any, kept: RowMap | None, owners: RowMap | None, merge: str) -> Any:
     if kept is None or owners is None:
         return features
-    return applied(Gather(kept) if merge == "first" else Reduce(owners.reversed(), merge), features)
+    operation = Gather(kept) if merge == "first" else Reduce(owners.reversed(), merge)
+    return apply(operation, features)[0]
 
 
 def manager_for(sites: Sites, manager: CoordinateManager | None) -> CoordinateManager:
@@ -197,10 +198,10 @@ class SparseTensor(Generic[ArrayT]):
     def _combined(self, operator: str, other: "SparseTensor[ArrayT]") -> Self:
         require_same_manager(self, other)
         if other.key is self.key:
-            return self._like(applied(Combine(operator), self.features, other.features), self.key)
+            return self._like(apply(Combine(operator), self.features, other.features)[0], self.key)
         key = self.manager.union([self.key, other.key])
         rows = same_site_links(self.key, key), same_site_links(other.key, key)
-        return self._like(applied(Combine(operator, *rows), self.features, other.features), key)
+        return self._like(apply(Combine(operator, *rows), self.features, other.features)[0], key)
 
     # On different maps the result lies on their union, where an absent site counts as 0.
     def __add__(self, other: "SparseTensor[ArrayT]") -> Self:

@@ -17,7 +17,7 @@ from pixvox._core import (
     checked_dimension,
     per_axis,
 )
-from pixvox._ops import inspected, sized_by_data
+from pixvox._ops import apply, inspected, sized_by_data
 from pixvox._typing import ArrayT
 from pixvox.errors import ArgumentError
 from pixvox.sparse._convolution import Geometry
@@ -32,7 +32,7 @@ from pixvox.sparse._maps import (
     result_key,
     same_site_links,
 )
-from pixvox.sparse._operations import Combine, Convolve, Gather, Reduce, applied
+from pixvox.sparse._operations import Combine, Convolve, Gather, Reduce
 from pixvox.sparse._pooling import Pooling, checked_pooling, pool_with
 from pixvox.sparse._tensor import require_rows
 from pixvox.sparse._tracing import on_known_sites
@@ -141,7 +141,7 @@ def gather(features: ArrayT, links: RowMap, *, out: ArrayT | None = None) -> Arr
         ``(links.n_outputs, channels)``, in the dtype of `features`.
     """
     require_instance(links, "links", RowMap)
-    return cast(ArrayT, applied(Gather(links), features, out=out))
+    return cast(ArrayT, apply(Gather(links), features, out=out)[0])
 
 
 @sized_by_data("maps.reduce", _REMEDY)
@@ -161,7 +161,7 @@ def reduce(features: ArrayT, links: RowMap, mode: Pooling, *, out: ArrayT | None
         ``(links.n_outputs, channels)``, in the dtype of `features`.
     """
     require_instance(links, "links", RowMap)
-    return cast(ArrayT, applied(Reduce(links, checked_pooling(mode)), features, out=out))
+    return cast(ArrayT, apply(Reduce(links, checked_pooling(mode)), features, out=out)[0])
 
 
 @sized_by_data("maps.combine", _REMEDY)
@@ -195,7 +195,7 @@ def combine(
             f"expected {left_links.n_outputs}, as left_links"
         )
     operation = Combine(choice_of(operator, "operator", _OPERATORS), left_links, right_links)
-    return cast(ArrayT, applied(operation, left, right, out=out))
+    return cast(ArrayT, apply(operation, left, right, out=out)[0])
 
 
 @sized_by_data("maps.convolve", _REMEDY)
@@ -225,4 +225,4 @@ def convolve(
     require_instance(links, "links", RowMap)
     is_channelwise = len(inspected(weight, "weight").shape) == 2
     operation = Convolve(links, is_channelwise, "none", bool(tf32))
-    return cast(ArrayT, applied(operation, features, weight, bias, out=out))
+    return cast(ArrayT, apply(operation, features, weight, bias, out=out)[0])

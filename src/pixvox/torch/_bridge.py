@@ -6,49 +6,45 @@ import torch
 from torch import Tensor
 
 from pixvox import _core
-from pixvox._core import as_nchw, as_nhwc, in_channels_last
+from pixvox._core import are_plain, as_nchw, as_nhwc, in_channels_last
 from pixvox._ops import Arrays, Operation, Spec, is_compiling
 from pixvox._ops.operation import input_gradients, require_differentiable
 from pixvox.errors import ArgumentError
 from pixvox.torch._compilation import traced_by_operators
 from pixvox.torch._custom_ops import TRACED_TYPES, call_operator, spec_of
-from pixvox.torch._precision import autocast_dtype, dtype_name
-
-_TENSORS = frozenset([Tensor, torch.nn.Parameter, type(None), *TRACED_TYPES])
-_CASTABLE: dict[object, str] = {
-    dtype: dtype_name(dtype) for dtype in (torch.float32, torch.float16, torch.bfloat16)
-}
+from pixvox.torch._precision import autocast_dtype
 
 
 def _run(operation: Operation, inputs: tuple[Any, ...], out: Any = None) -> tuple[Any, ...]:
-    run = _core.run if TRACED_TYPES.isdisjoint(map(type, inputs)) else call_operator
-    return run(operation, inputs, out)
+    is_real = are_plain(inputs) or TRACED_TYPES.isdisjoint(map(type, inputs))
+    return (_core.run if is_real else call_operator)(operation, inputs, out)
 
 
 class PixvoxOperation(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: list[Any], *inputs: Any) -> tuple[Any, ...]:
-        """`call` is the operation and the layout. The auxiliary results are appended to it."""
-        operation, is_nchw = ctx.operation, ctx.is_nchw = call
+        """`call` is the operation and the layout. The auxiliary results take their place."""
+        operation, is_nchw = call
         inputs = as_nhwc(inputs) if is_nchw else inputs
         results = _run(operation, inputs)
         ctx.save_for_backward(*operation.saved(inputs, results))
-        ctx.shapes = _core.shapes_of(inputs)
+        ctx.call = operation, is_nchw, _core.shapes_of(inputs)
         n_main = len(results) - operation.n_auxiliary
-        call += results[n_main:]
+        call[:] = results[n_main:]
         return as_nchw(results[:n_main]) if is_nchw else results[:n_main]
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
+        operation, is_nchw, shapes = ctx.call
         # `once_differentiable` would not do: it skips its error when the incoming gradient is a
         # constant, or when only some gradients are asked for, and the missing terms count as 0.
         if torch.is_grad_enabled():
-            part = ctx.operation.name.partition("_")[0]
+            part = operation.name.partition("_")[0]
             raise ArgumentError(f"create_graph is set, but pixvox.{part} has no second derivatives")
-        gradients = as_nhwc(in_channels_last(gradients)) if ctx.is_nchw else gradients
+        gradients = as_nhwc(in_channels_last(gradients)) if is_nchw else gradients
         wanted = ctx.needs_input_grad[1:]
-        found = input_gradients(ctx.operation, gradients, ctx.saved_tensors, ctx.shapes, wanted)
-        return None, *(as_nchw(found) if ctx.is_nchw else found)
+        found = input_gradients(operation, gradients, ctx.saved_tensors, shapes, wanted)
+        return None, *(as_nchw(found) if is_nchw else found)
 
 
 # `Function.apply` spends microseconds in Python, all for torch.func, before it calls this.
@@ -67,20 +63,6 @@ def _as_tensors(operation: Operation, inputs: Arrays) -> tuple[Any, ...]:
     return tuple(tensors)
 
 
-def _autocast(
-    operation: Operation, inputs: tuple[Any, ...], dtype: torch.dtype, is_nchw: bool
-) -> tuple[Any, ...]:
-    dtypes = [_CASTABLE.get(getattr(each, "dtype", None)) for each in inputs]
-    cast = list(inputs)
-    for index, is_rounded in enumerate(operation.rounded_by_autocast(dtypes)):
-        if is_rounded and dtypes[index] and inputs[index].dtype is not dtype:
-            if is_nchw and inputs[index].ndim == 4:
-                cast[index] = inputs[index].to(dtype, memory_format=torch.channels_last)
-            else:
-                cast[index] = inputs[index].to(dtype=dtype)
-    return tuple(cast)
-
-
 @traced_by_operators
 def apply(
     operation: Operation, inputs: tuple[Any, ...], out: Any, is_nchw: bool = False
@@ -90,7 +72,7 @@ def apply(
     They are permuted inside the Function, which spares autograd two views for each.
     """
     if operation.follows_autocast and out is None and (dtype := autocast_dtype(inputs[0])):
-        inputs = _autocast(operation, inputs, dtype, is_nchw)
+        inputs = _core.cast_inputs(operation, inputs, dtype, is_nchw)
     if is_nchw:
         inputs = in_channels_last(inputs)
     wanted = _core.wanted_gradients(inputs)
@@ -103,10 +85,10 @@ def apply(
         require_differentiable(operation, wanted, out)
     if torch._C._are_functorch_transforms_active():
         raise ArgumentError("pixvox's operations do not work under torch.func's transforms")
-    if not _TENSORS.issuperset(map(type, inputs)):
+    if not are_plain(inputs):
         inputs = _as_tensors(operation, inputs)
     call = [operation.for_backward(), is_nchw]
-    return (*_apply_function(call, *inputs), *call[2:])
+    return (*_apply_function(call, *inputs), *call)
 
 
 def apply_to_nchw(operation: Operation, *inputs: Any) -> tuple[Any, ...]:
@@ -114,7 +96,7 @@ def apply_to_nchw(operation: Operation, *inputs: Any) -> tuple[Any, ...]:
     if is_compiling():
         from pixvox.torch import _graph
 
-        return _graph.apply(operation, inputs, None, True)
+        return _graph.apply(operation.name, operation.settings, inputs, None, True)
     return apply(operation, inputs, None, True)
 
 

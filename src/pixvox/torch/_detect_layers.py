@@ -62,7 +62,7 @@ class Conv2d(nn.Conv2d):
 
 
 def _single(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.float()
+    return tensor if tensor is None or tensor.dtype is torch.float32 else tensor.float()
 
 
 class BatchNorm2d(nn.BatchNorm2d):

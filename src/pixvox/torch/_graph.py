@@ -7,8 +7,7 @@ import torch
 from torch._dynamo.eval_frame import skip_code
 from torch._dynamo.symbolic_convert import InstructionTranslator
 
-from pixvox._ops import Operation
-from pixvox._ops.operation import OPERATIONS
+from pixvox._ops.operation import OPERATIONS, Arrays
 from pixvox.errors import TracedArrayError
 from pixvox.torch import _bridge
 from pixvox.torch._compilation import HAS_OPERATORS
@@ -34,15 +33,8 @@ def while_compiling(function: _FunctionT) -> _FunctionT:
 
 
 @opaque
-def _apply(name: str, settings: list[Any], inputs: Sequence[Any], out: Any, is_nchw: bool) -> Any:
-    return _bridge.apply(OPERATIONS[name](*settings), tuple(inputs), out, is_nchw)
-
-
-def apply(
-    operation: Operation, inputs: Sequence[Any], out: Any, is_nchw: bool = False
-) -> tuple[Any, ...]:
-    results: tuple[Any, ...] = _apply(operation.name, operation.settings, inputs, out, is_nchw)
-    return results
+def apply(name: str, settings: list[Any], inputs: Arrays, out: Any, nchw: bool) -> tuple[Any, ...]:
+    return _bridge.apply(OPERATIONS[name](*settings), tuple(inputs), out, nchw)
 
 
 @while_compiling
