@@ -9,6 +9,8 @@ from cpython.buffer cimport (
     PyBUF_WRITABLE,
 )
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SetItem
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 from libcpp.memory cimport shared_ptr
@@ -76,6 +78,8 @@ cdef class Array:
     cdef cpp.Array native
     cdef Py_ssize_t buffer_shape[8]
     cdef Py_ssize_t buffer_strides[8]
+    # It stands for a PyTorch tensor during one call, so dropping it waits for nothing.
+    cdef bint is_transient
     cdef object __weakref__
 
     def __cinit__(self, key=None):
@@ -83,18 +87,21 @@ cdef class Array:
             raise ArgumentTypeError("make an Array with pixvox.asarray, empty or zeros")
 
     def __dealloc__(self):
-        # Freeing may wait for the GPU, or for a thread that itself waits for the GIL.
-        with nogil:
-            self.native.storage.reset()
+        if not self.is_transient:
+            # Freeing may wait for the GPU, or for a thread that itself waits for the GIL.
+            with nogil:
+                self.native.storage.reset()
 
     @property
     def shape(self):
         cdef cpp.View* view = &self.native.view
-        if view.ndim == 2:
-            return view.shape[0], view.shape[1]
-        if view.ndim == 4:
-            return view.shape[0], view.shape[1], view.shape[2], view.shape[3]
-        return tuple([view.shape[axis] for axis in range(view.ndim)])
+        # Every operation reads it, and a list on the way would double the time.
+        cdef tuple shape = PyTuple_New(view.ndim)
+        for axis in range(view.ndim):
+            size = <object>view.shape[axis]
+            Py_INCREF(size)
+            PyTuple_SetItem(shape, axis, size)
+        return shape
 
     @property
     def strides(self):

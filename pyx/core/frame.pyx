@@ -21,6 +21,8 @@ cdef class Frame:
     cdef list inputs
     # For an operation: the shape and dtype of each result, or None if it is not wanted.
     cdef tuple specs
+    # For an operation: the dtype of `like` if that is a tensor, or else None.
+    cdef str tensor_dtype
     # For an operation: the caller's own array for each result, or None.
     cdef list out
     # Temporary results, and the caller's misaligned arrays that they are copied to at the end.
@@ -33,11 +35,12 @@ cdef class Frame:
         self.close()
 
     cdef cpp.Array take(self, Array array, str name) except *:
-        cdef cpp.Array taken = array.native
         require_device(array, name, self.stream.device)
-        if not taken.is_contiguous() or <uintptr_t>taken.view.data % self.alignment:
-            with nogil:
-                taken = self.call.get().compacted(taken)
+        if array.native.is_contiguous() and not <uintptr_t>array.native.view.data % self.alignment:
+            return array.native
+        cdef cpp.Array taken
+        with nogil:
+            taken = self.call.get().compacted(array.native)
         return taken
 
     cdef cpp.Array read(self, source, str name, tuple shape, cpp.DType dtype) except *:
@@ -61,7 +64,6 @@ cdef class Frame:
 
     cdef void* use(self, const cpp.Array& array) except? NULL:
         """Return its address, and keep it until the call ends. Null for an absent array."""
-        # Only a GPU's array has streams to order, which may wait.
         if not array.storage or not array.device().is_gpu():
             return self.call.get().use(array)
         cdef void* data
@@ -86,8 +88,12 @@ cdef class Frame:
             return room
         if self.out is None or self.out[index] is None:
             shape, dtype = <tuple>spec
-            self.results[index] = result = new_result(self.like, shape, dtype, self.stream)
-            return native_result(result)
+            if self.tensor_dtype is None:
+                made = new_result(self.like, shape, dtype, self.stream)
+            else:
+                made = new_tensor(self.like, shape, None if dtype == self.tensor_dtype else dtype)
+            self.results[index] = made
+            return native_result(made)
         room = (<Array>self.out[index]).native
         if <uintptr_t>room.view.data % cpp.pack_bytes:
             room = self.call.get().allocate(room.shape(), room.view.dtype)
@@ -100,13 +106,15 @@ cdef class Frame:
             cpp.copy(source, result, self.stream)
 
     cdef void close(self) noexcept:
-        if self.call:
+        if not self.stream.device.is_gpu():
+            self.call.reset()
+        elif self.call:
             with nogil:
                 self.call.reset()
 
     cdef tuple finish(self):
         self.close()
-        if is_tensor(self.like):
+        if self.tensor_dtype is not None:
             return tuple(self.results)
         return tuple([in_type_of(self.like, result) for result in self.results])
 
@@ -118,7 +126,11 @@ cdef Frame begin_frame(like, Array array):
     frame.like, frame.results, frame.alignment = like, [], 1
     frame.stream = stream_for(device, (array,))
     cdef cpp.Allocator allocator = scratch_allocator(like, device)
-    with nogil:
+    # Only on a GPU can a call wait as it begins, takes an array or ends.
+    if device.is_gpu():
+        with nogil:
+            frame.call.reset(new cpp.ScratchCall(frame.stream, allocator))
+    else:
         frame.call.reset(new cpp.ScratchCall(frame.stream, allocator))
     return frame
 

@@ -206,12 +206,19 @@ cdef Array import_array(source, str name):
     raise wrong_type(name, source, "an array of NumPy, PyTorch, CuPy, JAX or pixvox")
 
 
+cdef object new_tensor(like, tuple shape, str dtype):
+    """`dtype` is None for that of `like`. PyTorch parses plain sizes the fastest."""
+    cdef tuple sizes = shape or (shape,)
+    if dtype is None:
+        return like.new_empty(*sizes)
+    return like.new_empty(*sizes, dtype=getattr(torch, dtype))
+
+
 cdef object new_result(like, tuple shape, str dtype, const cpp.Stream& stream):
     """Return room for a result beside `like`, from its framework's allocator if it can."""
     if is_tensor(like):
         require_no_tracer()
-        # PyTorch parses separate sizes faster than a tuple of them.
-        return like.new_empty(*(shape or (shape,)), dtype=getattr(torch, dtype))
+        return new_tensor(like, shape, dtype)
     if is_from(like, "cupy", "ndarray"):
         with like.device:
             return sys.modules["cupy"].empty(shape, dtype)

@@ -32,7 +32,7 @@ cdef bint is_plain_tensor(tensor) except -1:
     return type(tensor) is parameter_type
 
 
-def follower_of(tuple arrays, bint follows_autocast):
+cpdef str follower_of(tuple arrays, bint follows_autocast):
     """Return "tape", "torch" or "jax" if that has to see a call on these arrays, or else None."""
     cdef bint has_tensor = False
     follower = None
@@ -80,6 +80,7 @@ cdef list import_inputs(tuple declared, tuple inputs):
         if each.updated or (each.optional and source is None):
             continue
         arrays[index] = array = import_array(source, each.name_at(index))
+        array.is_transient = is_tensor(source)
         if each.axes is not None and not has_axes(array.native.view.ndim, each.axes):
             require_axes(array.shape, each.name_at(index), each.axes)
     return arrays
@@ -111,15 +112,18 @@ cdef void import_outputs(Frame frame, tuple out) except *:
         others.append(array)
 
 
-def run(operation, tuple inputs, out=None):
+cpdef tuple run(operation, tuple inputs, out=None):
     """Return all the results, in the array type of the first input or as given in `out`."""
     cdef list arrays = import_inputs(operation.inputs, inputs)
     cdef tuple specs = operation.results(*arrays)
-    cdef Frame frame = begin_frame(inputs[0], arrays[0])
-    cdef Array source, target
+    cdef Array first = arrays[0], source, target
+    cdef Frame frame = begin_frame(inputs[0], first)
     frame.inputs, frame.specs, frame.results = arrays, specs, [None] * len(specs)
     # A traceback would keep the call open, since `forward` holds the frame.
     try:
+        if is_tensor(frame.like):
+            require_no_tracer()
+            frame.tensor_dtype = dtype_names[<int>first.native.view.dtype]
         if out is None:
             operation.forward(frame)
             return frame.finish()
@@ -132,3 +136,11 @@ def run(operation, tuple inputs, out=None):
         return tuple([made if given is None else given for made, given in zip(frame.finish(), out)])
     finally:
         frame.close()
+
+
+def dispatch(operation, tuple inputs, out, bridge_of):
+    """`run`, unless something follows the inputs: then the `apply` of `bridge_of(follower)`."""
+    follower = follower_of(inputs, operation.follows_autocast)
+    if follower is None:
+        return run(operation, inputs, out)
+    return bridge_of(follower).apply(operation, inputs, out)

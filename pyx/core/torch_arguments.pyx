@@ -43,15 +43,12 @@ def cast_inputs(operation, tuple inputs, dtype, bint is_nchw):
     return tuple(cast)
 
 
-def in_channels_last(arrays):
+def as_nhwc(arrays):
     return tuple([
-        each.contiguous(memory_format=torch.channels_last) if is_image(each) else each
+        each.contiguous(memory_format=torch.channels_last).permute(0, 2, 3, 1)
+        if is_image(each) else each
         for each in arrays
     ])
-
-
-def as_nhwc(arrays):
-    return tuple([each.permute(0, 2, 3, 1) if is_image(each) else each for each in arrays])
 
 
 def as_nchw(arrays):

@@ -1,4 +1,5 @@
 from libc.stdint cimport int64_t, uint8_t
+from libcpp.vector cimport vector
 
 from cpp cimport core as cpp
 from cpp cimport detect
@@ -44,7 +45,12 @@ def dense_norm(Frame frame, bint is_training, bint rectifies, float momentum, fl
     op.momentum, op.epsilon = momentum, epsilon
     op.out, op.mask = room_for(frame, 0), <uint8_t*>room_for(frame, 3)
     op.mean, op.inverse_deviation = <float*>room_for(frame, 1), <float*>room_for(frame, 2)
+    cdef vector[int64_t] unwanted = vector[int64_t](1, 2 * op.channels.count)
     with nogil:
+        # The kernel writes them whether or not they are wanted.
+        if op.mean == NULL:
+            op.mean = <float*>frame.call.get().use(frame.call.get().allocate(unwanted, f32))
+            op.inverse_deviation = op.mean + op.channels.count
         frame.call.get().launch(op)
 
 

@@ -31,13 +31,13 @@ def _mask_shape(x: Spec) -> Shape:
 
 
 class BatchNorm(Operation):
-    """Its results are y, the mean, the inverse deviation and the ReLU's mask."""
+    """Its results are y and its context: the mean, the inverse deviation and the ReLU's mask."""
 
     relu: bool
     training: bool
     momentum: float
     eps: float
-    keeps_mask: bool = False
+    keeps_context: bool = False
 
     inputs = (
         Input("x", _ROWS, differentiable=True),
@@ -55,15 +55,17 @@ class BatchNorm(Operation):
         return self.training
 
     def results(self, x: Spec, *others: object) -> Results:
+        if not self.keeps_context:
+            return like(x), None, None, None
         per_channel = x.shape[-1:], "float32"
-        mask = (_mask_shape(x), "uint8") if self.relu and self.keeps_mask else None
+        mask = (_mask_shape(x), "uint8") if self.relu else None
         return like(x), per_channel, per_channel, mask
 
     def forward(self, frame: _core.Frame) -> None:
         _core.dense_norm(frame, self.training, self.relu, self.momentum, self.eps)
 
     def for_backward(self) -> "BatchNorm":
-        return BatchNorm(self.relu, self.training, self.momentum, self.eps, keeps_mask=True)
+        return BatchNorm(self.relu, self.training, self.momentum, self.eps, keeps_context=True)
 
     def saved(self, inputs: Arrays, results: Arrays) -> Arrays:
         return *inputs[:2], *results[1:]

@@ -71,6 +71,10 @@ class MultiboxContext(NamedTuple, Generic[ArrayT]):
     """``(images, anchors)``: each anchor's share in the loss; 0 for the easy negatives."""
 
 
+def _checked_loss(anchors_last: bool, ratio: int) -> MultiboxLoss:
+    return MultiboxLoss(bool(anchors_last), integer(ratio, "negatives_per_positive"))
+
+
 def multibox_loss(
     deltas: AnyArray,
     logits: ArrayT,
@@ -96,15 +100,9 @@ def multibox_loss(
     Returns:
         An f32 array with no axes.
     """
-    return multibox_loss_forward(
-        deltas,
-        logits,
-        targets,
-        labels,
-        negatives_per_positive=negatives_per_positive,
-        anchors_last=anchors_last,
-        out=out,
-    )[0]
+    operation = _checked_loss(anchors_last, negatives_per_positive)
+    loss: ArrayT = apply(operation, logits, deltas, targets, labels, out=out)[0]
+    return loss
 
 
 def multibox_loss_forward(
@@ -122,8 +120,7 @@ def multibox_loss_forward(
     Returns:
         The loss, and the context that `multibox_loss_backward` takes.
     """
-    ratio = integer(negatives_per_positive, "negatives_per_positive")
-    operation = MultiboxLoss(bool(anchors_last), ratio)
+    operation = _checked_loss(anchors_last, negatives_per_positive)
     loss, softmaxes, weights = apply(operation, logits, deltas, targets, labels, out=out)
     return loss, MultiboxContext(deltas, logits, targets, labels, anchors_last, softmaxes, weights)
 

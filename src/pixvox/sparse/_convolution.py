@@ -54,8 +54,10 @@ def convolve(
     out: Any = None,
 ) -> TensorT:
     """A channel-wise weight has two axes, and takes no `activation`."""
-    key = result_key(x.manager, x.key, *geometry, target_of(x, onto))
-    links = kernel_links(x.key, key, geometry.window, geometry.is_transposed)
+    window, is_transposed, expands, follows_minkowski = geometry
+    target = None if onto is None else target_of(x, onto)
+    key = result_key(x.manager, x.key, window, is_transposed, expands, follows_minkowski, target)
+    links = kernel_links(x.key, key, window, is_transposed)
     if activation is None or activation in _RECTIFIERS:
         operation = Convolve(links, is_channelwise, activation or "none", allows_tf32)
         return x._like(apply(operation, x.features, weight, bias, out=out)[0], key)

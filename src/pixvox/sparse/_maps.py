@@ -83,9 +83,10 @@ def kernel_links(
     """
     if is_transposed:
         return kernel_links(target, source, window, False).reversed()
-    offsets = offsets_at(window, source.tensor_stride)
-    return _cached(
-        source, target, offsets.signature, lambda: source._sites.find(target._sites, offsets)
+    # Every convolution comes here, so it does without the closure that `_cached` takes.
+    cache, offsets = source._links_with(target), offsets_at(window, source.tensor_stride)
+    return cache.get(offsets.signature) or cache.setdefault(
+        offsets.signature, source._sites.find(target._sites, offsets)
     )
 
 

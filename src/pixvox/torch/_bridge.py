@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pixvox import _core
-from pixvox._core import are_plain, as_nchw, as_nhwc, in_channels_last
+from pixvox._core import are_plain, as_nchw, as_nhwc, cast_inputs
 from pixvox._ops import Arrays, Operation, Spec, is_compiling
 from pixvox._ops.operation import input_gradients, require_differentiable
 from pixvox.errors import ArgumentError
@@ -21,12 +21,21 @@ def _run(operation: Operation, inputs: tuple[Any, ...], out: Any = None) -> tupl
 
 
 class PixvoxOperation(torch.autograd.Function):
+    """Inputs are cast and permuted in here, which spares autograd a node for each step.
+
+    Autograd itself casts a gradient to the dtype of its input.
+    """
+
     @staticmethod
     def forward(ctx: Any, call: list[Any], *inputs: Any) -> tuple[Any, ...]:
-        """`call` is the operation and the layout. The auxiliary results take their place."""
-        operation, is_nchw = call
+        """The auxiliary results take the place of what `call` holds."""
+        operation, dtype, is_nchw = call
+        inputs = cast_inputs(operation, inputs, dtype, is_nchw) if dtype else inputs
         inputs = as_nhwc(inputs) if is_nchw else inputs
-        results = _run(operation, inputs)
+        if are_plain(inputs):
+            results = _core.run(operation, inputs)
+        else:
+            results = _run(operation, inputs := _as_tensors(operation, inputs))
         ctx.save_for_backward(*operation.saved(inputs, results))
         ctx.call = operation, is_nchw, _core.shapes_of(inputs)
         n_main = len(results) - operation.n_auxiliary
@@ -41,7 +50,7 @@ class PixvoxOperation(torch.autograd.Function):
         if torch.is_grad_enabled():
             part = operation.name.partition("_")[0]
             raise ArgumentError(f"create_graph is set, but pixvox.{part} has no second derivatives")
-        gradients = as_nhwc(in_channels_last(gradients)) if is_nchw else gradients
+        gradients = as_nhwc(gradients) if is_nchw else gradients
         wanted = ctx.needs_input_grad[1:]
         found = input_gradients(operation, gradients, ctx.saved_tensors, shapes, wanted)
         return None, *(as_nchw(found) if is_nchw else found)
@@ -67,27 +76,19 @@ def _as_tensors(operation: Operation, inputs: Arrays) -> tuple[Any, ...]:
 def apply(
     operation: Operation, inputs: tuple[Any, ...], out: Any, is_nchw: bool = False
 ) -> tuple[Any, ...]:
-    """With `is_nchw`, tensors of four axes have their channels on axis 1, in and out.
-
-    They are permuted inside the Function, which spares autograd two views for each.
-    """
-    if operation.follows_autocast and out is None and (dtype := autocast_dtype(inputs[0])):
-        inputs = _core.cast_inputs(operation, inputs, dtype, is_nchw)
-    if is_nchw:
-        inputs = in_channels_last(inputs)
+    """With `is_nchw`, tensors of four axes have their channels on axis 1, in and out."""
+    dtype = autocast_dtype(inputs[0]) if operation.follows_autocast and out is None else None
     wanted = _core.wanted_gradients(inputs)
     if wanted is None or operation.ignores_gradients:
         inputs = inputs if wanted is None else tuple(map(detached, inputs))
-        return (
-            as_nchw(_run(operation, as_nhwc(inputs))) if is_nchw else _run(operation, inputs, out)
-        )
+        inputs = cast_inputs(operation, inputs, dtype, is_nchw) if dtype else inputs
+        results = _run(operation, as_nhwc(inputs) if is_nchw else inputs, out)
+        return as_nchw(results) if is_nchw else results
     if out is not None or True in wanted[operation.n_differentiable :]:
         require_differentiable(operation, wanted, out)
     if torch._C._are_functorch_transforms_active():
         raise ArgumentError("pixvox's operations do not work under torch.func's transforms")
-    if not are_plain(inputs):
-        inputs = _as_tensors(operation, inputs)
-    call = [operation.for_backward(), is_nchw]
+    call = [operation.for_backward(), dtype, is_nchw]
     return (*_apply_function(call, *inputs), *call)
 
 

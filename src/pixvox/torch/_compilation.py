@@ -8,6 +8,8 @@ import torch
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 HAS_OPERATORS = torch.__version__ >= "2.6"
+# PyTorch's own, which also holds under torch.export. `bool()` is False.
+is_compiling: Callable[[], bool] = torch.compiler.is_compiling if HAS_OPERATORS else bool
 
 
 class Operator:
@@ -28,10 +30,6 @@ def as_operator(direct: Callable[..., Any]) -> Operator:
         return Operator()
     name = f"pixvox::{direct.__name__}"
     return cast(Operator, torch.library.custom_op(name, direct, mutates_args=()))
-
-
-def is_compiling() -> bool:
-    return HAS_OPERATORS and torch.compiler.is_compiling()
 
 
 def traced_by_operators(function: FunctionT) -> FunctionT:
