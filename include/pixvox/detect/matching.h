@@ -156,7 +156,9 @@ struct Match {
   void* scratch;
 
   // The values of `claims` for a box that claims no anchor. Padding is a box of zero size.
-  static constexpr uint32_t is_padding = ~0u, overlaps_nothing = ~0u - 1, is_mislabelled = ~0u - 2;
+  // Anchors are numbered below 2^30, so only the two faults have the top bit.
+  static constexpr uint32_t is_padding = 1u << 30, fault_bit = 1u << 31;
+  static constexpr uint32_t overlaps_nothing = fault_bit, is_mislabelled = fault_bit + 1;
   // A GPU cannot raise an error for invalid boxes without a wait. This label makes the image's loss
   // NaN instead.
   static constexpr int64_t refused_label = -1;
@@ -192,34 +194,47 @@ struct Match {
     for (int64_t image = 0; image < batch.segments; ++image) {
       const RowRange rows = batch.rows_of(image);
       for (int64_t row = rows.begin; row < rows.end; ++row)
-        if (claims()[row] < is_mislabelled) return true;
+        if (claims()[row] < is_padding) return true;
     }
     return false;
   }
 
-  PIXVOX_SHARED void element(int64_t image, int64_t index) const {
-    const Box anchor = anchors[index];
+  PIXVOX_SHARED bool is_refused(int64_t image) const {
+    if (!batch.is_valid(image)) return true;
     const RowRange rows = batch.rows_of(image);
+    bool has_stray_box = false;
+    for (int32_t row = rows.begin, end = rows.end; row < end; ++row) {
+      if (claims()[row] == is_mislabelled) return true;
+      has_stray_box |= claims()[row] == overlaps_nothing;
+    }
+    return has_stray_box && !has_any_claim();
+  }
+
+  PIXVOX_SHARED void refuse(int64_t image, int64_t index) const {
+    targets[image * n_anchors + index] = {NAN, NAN, NAN, NAN};
+    target_labels.set(image * n_anchors + index, refused_label);
+  }
+
+  // For an image that is not refused, whose boxes are `rows`.
+  PIXVOX_SHARED void assign(int64_t image, int64_t index, RowRange rows) const {
+    const Box anchor = anchors[index];
     float most = threshold;
     int32_t best = -1;
-    uint32_t least_claim = is_padding;
-    bool is_refused = !batch.is_valid(image);
     for (int32_t row = rows.begin, end = rows.end; row < end; ++row) {
       const float overlap = iou(Box(boxes[row]), anchor, most);
       if (overlap > most) most = overlap, best = row;
-      const uint32_t claim = claims()[row];
-      if (claim == uint32_t(index)) most = infinity, best = row;
-      least_claim = lesser(least_claim, claim), is_refused |= claim == is_mislabelled;
-    }
-    if (is_refused || (least_claim == overlaps_nothing && !has_any_claim())) {
-      targets[image * n_anchors + index] = {NAN, NAN, NAN, NAN};
-      return target_labels.set(image * n_anchors + index, refused_label);
+      if (claims()[row] == uint32_t(index)) most = infinity, best = row;
     }
     Box target = best < 0 ? anchor : boxes[best];
     if (form == Form::xywh) target = {target.x(), target.y(), target.width(), target.height()};
     if (form == Form::deltas) target = best < 0 ? Box{} : coding.encode(target, anchor);
     targets[image * n_anchors + index] = target;
     target_labels.set(image * n_anchors + index, best < 0 ? 0 : labels[best]);
+  }
+
+  // For the CPU, which has raised an error by now if any image is refused.
+  PIXVOX_SHARED void element(int64_t image, int64_t index) const {
+    assign(image, index, batch.rows_of(image));
   }
 };
 PIXVOX_OPERATION(Match);
