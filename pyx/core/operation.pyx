@@ -32,7 +32,7 @@ cdef bint is_plain_tensor(tensor) except -1:
     return type(tensor) is parameter_type
 
 
-cpdef str follower_of(tuple arrays, bint follows_autocast):
+def follower_of(tuple arrays, bint follows_autocast):
     """Return "tape", "torch" or "jax" if that has to see a call on these arrays, or else None."""
     cdef bint has_tensor = False
     follower = None
@@ -112,7 +112,7 @@ cdef void import_outputs(Frame frame, tuple out) except *:
         others.append(array)
 
 
-cpdef tuple run(operation, tuple inputs, out=None):
+def run(operation, tuple inputs, out=None):
     """Return all the results, in the array type of the first input or as given in `out`."""
     cdef list arrays = import_inputs(operation.inputs, inputs)
     cdef tuple specs = operation.results(*arrays)
@@ -136,11 +136,3 @@ cpdef tuple run(operation, tuple inputs, out=None):
         return tuple([made if given is None else given for made, given in zip(frame.finish(), out)])
     finally:
         frame.close()
-
-
-def dispatch(operation, tuple inputs, out, bridge_of):
-    """`run`, unless something follows the inputs: then the `apply` of `bridge_of(follower)`."""
-    follower = follower_of(inputs, operation.follows_autocast)
-    if follower is None:
-        return run(operation, inputs, out)
-    return bridge_of(follower).apply(operation, inputs, out)

@@ -37,7 +37,9 @@ def apply(operation: Operation, *inputs: Any, out: Any = None) -> tuple[Any, ...
         from pixvox.torch import _graph
 
         return _graph.apply(operation.name, operation.settings, inputs, out, False)
-    return _core.dispatch(operation, inputs, out, _bridge)
+    follower = _core.follower_of(inputs, operation.follows_autocast)
+    run = _core.run if follower is None else _bridge(follower).apply
+    return run(operation, inputs, out)
 
 
 def detached(array: Any) -> Any:
