@@ -73,8 +73,9 @@ class BatchNorm(Operation):
     def backward(self, gradients: Arrays, saved: Arrays, shapes: Shapes, wanted: Flags) -> Arrays:
         # Without a ReLU, the residual's gradient is the result's.
         operation = BatchNormBackward(self.training, wanted[3] and self.relu)
-        *found, of_residual = apply(operation, saved[0], *gradients, *saved[1:])
-        return *found, of_residual if self.relu else gradients[0]
+        x, weight, mean, inverse_std, mask = saved
+        found = apply(operation, x, gradients[0], weight, mean, inverse_std, mask)
+        return found if self.relu else (*found[:3], gradients[0])
 
 
 class BatchNormBackward(Operation):

@@ -29,6 +29,8 @@ class BoxCoding:
     """The image's (height, width), or one number for both."""
 
     def __post_init__(self) -> None:
+        positive(self.center_variance, "center_variance")
+        positive(self.size_variance, "size_variance")
         coding_numbers(self)
 
 
@@ -36,8 +38,8 @@ def coding_numbers(coding: BoxCoding) -> CodingNumbers:
     require_instance(coding, "coding", BoxCoding)
     scale, clip_to = coding.max_scale, coding.clip_to
     return (
-        positive(coding.center_variance, "center_variance"),
-        positive(coding.size_variance, "size_variance"),
+        float(coding.center_variance),
+        float(coding.size_variance),
         math.inf if scale is None else math.log(positive(scale, "max_scale")),
         None if clip_to is None else tuple(positive(s, "clip_to") for s in two(clip_to, "clip_to")),
     )

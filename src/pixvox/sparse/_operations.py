@@ -106,12 +106,12 @@ class Convolve(Operation):
         return *inputs, None if self.rectifier == "none" else results[0]
 
     def backward(self, gradients: Arrays, saved: Arrays, shapes: Shapes, wanted: Flags) -> Arrays:
-        *inputs, rectified = saved
+        features, weight, bias, rectified = saved
         if rectified is not None:
             # A rectifier's result has the sign of its argument.
             gradients = apply(ActivateBackward(self.rectifier), rectified, *gradients)
         operation = ConvolveBackward(self.links, self.allows_tf32, tuple(wanted))
-        return apply(operation, *inputs, *gradients)
+        return apply(operation, features, weight, bias, gradients[0])
 
 
 class ConvolveBackward(Operation):

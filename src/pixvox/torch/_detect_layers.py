@@ -97,7 +97,7 @@ class BatchNorm2d(nn.BatchNorm2d):
         y: Tensor = apply_to_nchw(operation, *arrays)[0]
         if counter is not None:
             for buffer, updated in ((kept[0], mean), (kept[1], variance), (counter, batches)):
-                if buffer is not None and updated is not None and buffer is not updated:
+                if buffer is not updated and buffer is not None and updated is not None:
                     buffer.copy_(updated)
         return y
 

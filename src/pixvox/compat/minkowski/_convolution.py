@@ -65,9 +65,8 @@ class MinkowskiConvolutionBase(WindowedLayer):
         self.use_mm = generator._window.is_pointwise
         offsets = () if self.use_mm else (generator.kernel_volume,)
         self.kernel = nn.Parameter(torch.empty(*offsets, in_channels, out_channels))
-        self.register_parameter(
-            "bias", nn.Parameter(torch.empty(1, out_channels)) if bias else None
-        )
+        # A plain None is read much faster than a registered one.
+        self.bias = nn.Parameter(torch.empty(1, out_channels)) if bias else None
         self.reset_parameters(self.is_transpose)
 
     def reset_parameters(self, is_transpose: bool = False) -> None:
