@@ -21,6 +21,8 @@ cdef class Frame:
     cdef list inputs
     # For an operation: the shape and dtype of each result, or None if it is not wanted.
     cdef tuple specs
+    # For an operation: the dtype of `like` if that is a tensor, or else None.
+    cdef str tensor_dtype
     # For an operation: the caller's own array for each result, or None.
     cdef list out
     # Temporary results, and the caller's misaligned arrays that they are copied to at the end.
@@ -30,16 +32,15 @@ cdef class Frame:
         raise ArgumentTypeError("only pixvox makes a Frame")
 
     def __dealloc__(self):
-        if self.call:
-            with nogil:
-                self.call.reset()
+        self.close()
 
     cdef cpp.Array take(self, Array array, str name) except *:
-        cdef cpp.Array taken = array.native
         require_device(array, name, self.stream.device)
-        if not taken.is_contiguous() or <uintptr_t>taken.view.data % self.alignment:
-            with nogil:
-                taken = self.call.get().compacted(taken)
+        if array.native.is_contiguous() and not <uintptr_t>array.native.view.data % self.alignment:
+            return array.native
+        cdef cpp.Array taken
+        with nogil:
+            taken = self.call.get().compacted(array.native)
         return taken
 
     cdef cpp.Array read(self, source, str name, tuple shape, cpp.DType dtype) except *:
@@ -47,10 +48,7 @@ cdef class Frame:
         cdef cpp.Array absent
         if source is None:
             return absent
-        cdef Array array = import_array(source, name)
-        require_dtype(array, name, dtype)
-        require_shape(array, name, shape)
-        return self.take(array, name)
+        return self.take(typed_argument(source, name, shape, dtype), name)
 
     cdef cpp.Array updated(
         self, source, str name, tuple shape, cpp.DType dtype, const cpp.Array& other
@@ -59,15 +57,15 @@ cdef class Frame:
         cdef cpp.Array absent
         if source is None:
             return absent
-        cdef Array array = import_array(source, name)
-        require_dtype(array, name, dtype)
-        require_shape(array, name, shape)
+        cdef Array array = typed_argument(source, name, shape, dtype)
         require_device(array, name, self.stream.device)
         require_output(source, array, name, (wrap_array(other),))
         return array.native
 
     cdef void* use(self, const cpp.Array& array) except? NULL:
         """Return its address, and keep it until the call ends. Null for an absent array."""
+        if not array.storage or not array.device().is_gpu():
+            return self.call.get().use(array)
         cdef void* data
         with nogil:
             data = self.call.get().use(array)
@@ -77,7 +75,7 @@ cdef class Frame:
         """Add a result to a call that is no operation."""
         result = new_result(self.like, shape, dtype_names[<int>dtype], self.stream)
         self.results.append(result)
-        return import_result(result).native
+        return native_result(result)
 
     cdef cpp.Array make_like(self, const cpp.Array& model) except *:
         return self.make(tuple(model.shape()), model.view.dtype)
@@ -85,12 +83,17 @@ cdef class Frame:
     cdef cpp.Array result(self, int index) except *:
         """Return room for one of an operation's results; an absent array if it is not wanted."""
         cdef cpp.Array room
-        if self.specs[index] is None:
+        spec = self.specs[index]
+        if spec is None:
             return room
-        shape, dtype = self.specs[index]
         if self.out is None or self.out[index] is None:
-            self.results[index] = new_result(self.like, shape, dtype, self.stream)
-            return import_result(self.results[index]).native
+            shape, dtype = <tuple>spec
+            if self.tensor_dtype is None:
+                made = new_result(self.like, shape, dtype, self.stream)
+            else:
+                made = new_tensor(self.like, shape, None if dtype == self.tensor_dtype else dtype)
+            self.results[index] = made
+            return native_result(made)
         room = (<Array>self.out[index]).native
         if <uintptr_t>room.view.data % cpp.pack_bytes:
             room = self.call.get().allocate(room.shape(), room.view.dtype)
@@ -103,12 +106,16 @@ cdef class Frame:
             cpp.copy(source, result, self.stream)
 
     cdef void close(self) noexcept:
-        if self.call:
+        if not self.stream.device.is_gpu():
+            self.call.reset()
+        elif self.call:
             with nogil:
                 self.call.reset()
 
     cdef tuple finish(self):
         self.close()
+        if self.tensor_dtype is not None:
+            return tuple(self.results)
         return tuple([in_type_of(self.like, result) for result in self.results])
 
 
@@ -119,7 +126,11 @@ cdef Frame begin_frame(like, Array array):
     frame.like, frame.results, frame.alignment = like, [], 1
     frame.stream = stream_for(device, (array,))
     cdef cpp.Allocator allocator = scratch_allocator(like, device)
-    with nogil:
+    # Only on a GPU can a call wait as it begins, takes an array or ends.
+    if device.is_gpu():
+        with nogil:
+            frame.call.reset(new cpp.ScratchCall(frame.stream, allocator))
+    else:
         frame.call.reset(new cpp.ScratchCall(frame.stream, allocator))
     return frame
 

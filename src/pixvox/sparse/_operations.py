@@ -1,7 +1,6 @@
 """The operations on rows of features. The maps that link the rows are among their settings."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from pixvox import _core
 from pixvox._core import Frame, RowMap, Sites
@@ -107,12 +106,12 @@ class Convolve(Operation):
         return *inputs, None if self.rectifier == "none" else results[0]
 
     def backward(self, gradients: Arrays, saved: Arrays, shapes: Shapes, wanted: Flags) -> Arrays:
-        *inputs, rectified = saved
+        features, weight, bias, rectified = saved
         if rectified is not None:
             # A rectifier's result has the sign of its argument.
             gradients = apply(ActivateBackward(self.rectifier), rectified, *gradients)
         operation = ConvolveBackward(self.links, self.allows_tf32, tuple(wanted))
-        return apply(operation, *inputs, *gradients)
+        return apply(operation, features, weight, bias, gradients[0])
 
 
 class ConvolveBackward(Operation):
@@ -248,8 +247,3 @@ class CopyDense(Operation):
     def backward(self, gradients: Arrays, saved: Arrays, shapes: Shapes, wanted: Flags) -> Arrays:
         way_back = CopyDense(self.sites, self.shape, self.origin, self.steps, not self.to_dense)
         return apply(way_back, *gradients)
-
-
-def applied(operation: Operation, *inputs: Any, out: Any = None) -> Any:
-    """Return the features that an operation computes."""
-    return apply(operation, *inputs, out=out)[0]

@@ -62,7 +62,7 @@ class Conv2d(nn.Conv2d):
 
 
 def _single(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.float()
+    return tensor if tensor is None or tensor.dtype is torch.float32 else tensor.float()
 
 
 class BatchNorm2d(nn.BatchNorm2d):
@@ -97,7 +97,7 @@ class BatchNorm2d(nn.BatchNorm2d):
         y: Tensor = apply_to_nchw(operation, *arrays)[0]
         if counter is not None:
             for buffer, updated in ((kept[0], mean), (kept[1], variance), (counter, batches)):
-                if buffer is not None and updated is not None and buffer is not updated:
+                if buffer is not updated and buffer is not None and updated is not None:
                     buffer.copy_(updated)
         return y
 
