@@ -3,7 +3,7 @@ from types import TracebackType
 from typing import Any, SupportsIndex, TypeAlias, final
 
 from numpy.typing import DTypeLike, NDArray
-from typing_extensions import Never, Self
+from typing_extensions import Never, Self, disjoint_base
 
 from pixvox._typing import AnyArray, ArrayT
 
@@ -326,6 +326,7 @@ class Frame:
 
 class Placeholder: ...
 
+@disjoint_base
 class DeclaredInput:
     def __init__(
         self,
