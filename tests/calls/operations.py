@@ -2,18 +2,24 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from detect_support import random_boxes
 from oracle_sparse import cloud
-from pixvox import detect, sparse
+from pixvox import detect, rays, sparse
 
 CASES = {}
 # Each of these is refused by a tracer, in words that include these.
 SIZED_BY_DATA = {}
 # These take numbers, and no arrays.
-CONSTANTS = {"detect.default_boxes", "detect.ssd_shapes", "sparse.kernel_offsets"}
+CONSTANTS = {
+    "detect.default_boxes",
+    "detect.ssd_shapes",
+    "rays.level_boxes",
+    "sparse.kernel_offsets",
+}
 
 
 @dataclasses.dataclass
@@ -374,3 +380,123 @@ def voxelize(make):
 @sized("sparse", "beforehand")
 def quantize(make):
     return Case(sparse.quantize, [make.points()], "none")
+
+
+def along_rays(make, function, **fixed):
+    return with_options(function, offsets=make.integers(1, 4, 4, 11), **fixed)
+
+
+def intervals():
+    starts = np.arange(12, dtype=np.float32) / 4
+    return [starts, starts + 0.2]
+
+
+def occupancy(make):
+    cells, boxes = make.reals(2, 4, 3, 5) > 0, rays.level_boxes([-1, -1, -1, 1, 1, 1], 2)
+    return rays.occupancy_grid(make.constant(cells), make.constant(boxes))
+
+
+@case("rays")
+def composite(make):
+    blend = along_rays(make, rays.composite, background=make.constant(make.reals(3)))
+    return Case(blend, [abs(make.reals(12)), *intervals(), make.reals(12, 3)], n_out=6)
+
+
+@case("rays")
+def cumsum(make):
+    return Case(along_rays(make, rays.cumsum), [make.reals(12)])
+
+
+@case("rays")
+def cumprod(make):
+    return Case(along_rays(make, rays.cumprod, exclusive=True), [make.reals(12)])
+
+
+@case("rays")
+def distortion_loss(make):
+    return Case(along_rays(make, rays.distortion_loss), [make.reals(12), *intervals()])
+
+
+@case("rays")
+def visibility(make):
+    find = along_rays(make, rays.visibility, min_alpha=0.1)
+    return Case(find, [abs(make.reals(12)), *intervals()], "none")
+
+
+@case("rays")
+def prune(make):  # noqa: F811
+    keep = make.constant(make.reals(12) > 0)
+    return Case(partial(along_rays(make, rays.prune), keep), intervals(), "none", 5)
+
+
+@case("rays")
+def ray_offsets(make):
+    indices = make.integers(0, 0, 2, 3)
+    return Case(lambda _, **out: rays.ray_offsets(indices, 5, **out), [make.reals(1)], "none")
+
+
+@case("rays")
+def searchsorted(make):
+    return Case(rays.searchsorted, [np.sort(make.reals(3, 6)), make.reals(3, 4)], "none", 2)
+
+
+@case("rays")
+def importance_sample(make):
+    return Case(along_rays(make, rays.importance_sample, n_intervals=5), intervals(), "none", 2)
+
+
+@case("rays")
+def undistort(make):
+    return Case(rays.undistort, [make.reals(5, 2) / 4, make.reals(4) / 50], "refused")
+
+
+@case("rays")
+def camera_rays(make):
+    arrays = [make.reals(5, 2), make.reals(1, 4), make.reals(1, 3, 4)]
+    return Case(rays.camera_rays, arrays, "refused", 2)
+
+
+@case("rays")
+def intersect_boxes(make):
+    arrays = [make.reals(5, 3), make.reals(5, 3), rays.level_boxes([-1, -1, -1, 1, 1, 1], 2)]
+    return Case(with_options(rays.intersect_boxes, miss=-1), arrays, "none", 3)
+
+
+@case("rays")
+def occupancy_grid(make):
+    def pack(cells, boxes, **out):
+        return rays.occupancy_grid(cells, boxes, **out).bits
+
+    return Case(pack, [make.reals(1, 4, 3, 5), make.reals(1, 6)], "none")
+
+
+@case("rays")
+def sample_cells(make):
+    bits, boxes, shape = occupancy(make)
+
+    def draw(boxes, **out):
+        return rays.sample_cells(rays.OccupancyGrid(bits, boxes, shape), 5, 4, seed=3, **out)
+
+    return Case(draw, [make.reals(*boxes.shape)], "none", 2)
+
+
+@case("rays")
+def update_densities(make):
+    cells = make.integers(3, 0, 3, 7)
+
+    def update(densities, measured, **out):
+        return rays.update_densities(densities, cells, measured, **out)
+
+    return Case(update, [make.reals(9), make.reals(4)], "none")
+
+
+@case("rays")
+def march_padded(make):
+    march = with_options(rays.march_padded, grid=occupancy(make), step=0.1, capacity=40)
+    return Case(march, [make.reals(5, 3), make.reals(5, 3)], "none", 7)
+
+
+@sized("rays", "use march_padded")
+def march(make):
+    march = with_options(rays.march, grid=occupancy(make), step=0.1)
+    return Case(march, [make.reals(5, 3), make.reals(5, 3)], "none")

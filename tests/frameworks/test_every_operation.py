@@ -64,7 +64,7 @@ def assert_same(found, wanted):
         assert_close(got, want, 1e-6)
 
 
-@pytest.mark.parametrize("part", ["detect", "sparse"])
+@pytest.mark.parametrize("part", ["detect", "rays", "sparse"])
 def test_no_public_function_is_left_out(part):
     module = getattr(pv, part)
     names = {f"{part}.{n}" for n in module.__all__ if inspect.isfunction(getattr(module, n))}

@@ -40,6 +40,11 @@ def test_suppression_drops_an_overlapping_box(device):
     ]
 
 
+def test_compositing_weighs_each_sample(device):
+    found = pv.rays.composite(pv.asarray(np.float32([0.5, 0.5, 1]), device), kind="alpha")
+    assert found.weights.numpy().tolist() == [0.5, 0.25, 0.25]
+
+
 @pytest.mark.parametrize("name", ["py.typed", "_core.pyi", "_device_headers.json"])
 def test_the_package_has_its_data(name):
     assert Path(pv.__file__).with_name(name).exists()

@@ -146,7 +146,7 @@ def test_extreme_values_are_refused_or_give_the_same_result_each_time(device, na
     MAKERS[name](Draw(seed, device)).check()
 
 
-@pytest.mark.parametrize("part", ["detect", "sparse"])
+@pytest.mark.parametrize("part", ["detect", "rays", "sparse"])
 def test_no_public_function_is_left_out(part):
     module = getattr(pv, part)
     names = [name for name in module.__all__ if inspect.isfunction(getattr(module, name))]

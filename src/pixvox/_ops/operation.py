@@ -71,6 +71,10 @@ class Operation:
     # Whether it takes arrays that require a gradient and returns constants, as NMS does.
     ignores_gradients: ClassVar[bool] = False
     follows_autocast: ClassVar[bool] = False
+    # The derivatives that differentiating `backward` would give, or "" if that can be done.
+    lacked_derivatives: ClassVar[str] = "second"
+    # Whether `backward` takes None for an unused result's gradient, which spares filling it with 0.
+    takes_absent_gradients: ClassVar[bool] = False
     # Derived from `inputs`.
     n_differentiable: ClassVar[int]
     __match_args__: ClassVar[tuple[str, ...]]

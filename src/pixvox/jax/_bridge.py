@@ -84,7 +84,8 @@ def _batched(arrays: Arrays, axes: Sequence[int | None], **static: Any) -> Any:
 
 
 def _second_derivative(*arguments: Any, operation: Operation, present: Flags) -> NoReturn:
-    raise ArgumentError(f"pixvox.{operation.name.partition('_')[0]} has no second derivatives")
+    part, order = operation.name.partition("_")[0], operation.lacked_derivatives or "higher"
+    raise ArgumentError(f"pixvox.{part} has no {order} derivatives")
 
 
 _primitive = Primitive("pixvox_operation")
@@ -107,7 +108,9 @@ def _forward(operation: Operation, primals: Arrays) -> Any:
     wanted = [primal is not None and primal.perturbed for primal in primals]
     require_differentiable(operation, wanted)
     recording = operation.for_backward()
-    results = _bind(recording, inputs)
+    # A higher derivative differentiates this call too.
+    is_last_order = operation.lacked_derivatives == "second"
+    results = (_bind if is_last_order else _differentiable)(recording, inputs)
     types = [None if array is None else jax.typeof(array) for array in inputs]
     backward = functools.partial(_backward, recording, types, wanted)
     shown = zip(results, _specs(operation, inputs), strict=True)

@@ -37,6 +37,8 @@ class PixvoxOperation(torch.autograd.Function):
         else:
             results = _run(operation, inputs := _as_tensors(operation, inputs))
         ctx.save_for_backward(*operation.saved(inputs, results))
+        if operation.takes_absent_gradients:
+            ctx.set_materialize_grads(False)
         ctx.call = operation, is_nchw, _core.shapes_of(inputs)
         n_main = len(results) - operation.n_auxiliary
         call[:] = results[n_main:]
@@ -47,9 +49,11 @@ class PixvoxOperation(torch.autograd.Function):
         operation, is_nchw, shapes = ctx.call
         # `once_differentiable` would not do: it skips its error when the incoming gradient is a
         # constant, or when only some gradients are asked for, and the missing terms count as 0.
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() and (order := operation.lacked_derivatives):
             part = operation.name.partition("_")[0]
-            raise ArgumentError(f"create_graph is set, but pixvox.{part} has no second derivatives")
+            raise ArgumentError(
+                f"create_graph is set, but pixvox.{part} has no {order} derivatives"
+            )
         gradients = as_nhwc(gradients) if is_nchw else gradients
         wanted = ctx.needs_input_grad[1:]
         found = input_gradients(operation, gradients, ctx.saved_tensors, shapes, wanted)

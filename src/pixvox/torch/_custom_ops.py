@@ -15,6 +15,7 @@ from torch import Tensor
 
 import pixvox.detect
 import pixvox.fields._sequential
+import pixvox.rays
 import pixvox.sparse  # noqa: F401  (these declare their operations on import)
 from pixvox import _core
 from pixvox._ops import Arrays, Input, Operation, Spec
