@@ -8,9 +8,9 @@ export PIXVOX_CUDA_ARCHS ?= native
 RELEASE_ARCHS := 7.5 8.0 9.0 10.0 12.0
 RELEASE_TOOLKIT := build/cuda12
 LARGEST_WHEEL := 60000000
-# pdoc finds fields, sparse and detect through pixvox.
+# pdoc finds fields, sparse, detect and rays through pixvox.
 PUBLIC_MODULES := pixvox pixvox.sparse.maps pixvox.torch pixvox.torch.layer_tools pixvox.jax \
-	$(addprefix pixvox.compat.,tinycudann minkowski ssd)
+	$(addprefix pixvox.compat.,tinycudann minkowski ssd nerfacc)
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow
 
 .PHONY: demo test test-torch sanitize lint format docs bench bench-peers asv bench-docs bench-site build wheel conda clean
@@ -83,6 +83,7 @@ wheel: .venv/release.group | $(RELEASE_TOOLKIT)
 	$(BIN)/python -m build --outdir dist packaging/tinycudann
 	$(BIN)/python -m build --outdir dist packaging/minkowski
 	$(BIN)/python -m build --outdir dist packaging/ssd
+	$(BIN)/python -m build --outdir dist packaging/nerfacc
 
 # What CUDA 12 compiles runs under every driver from 525 on; 12.8 is the first to know Blackwell.
 build/cuda12:

@@ -40,10 +40,10 @@ def test_import_loads_no_framework_and_no_codec():
     }
 
 
-@pytest.mark.parametrize("part", ["detect", "fields", "sparse"])
+@pytest.mark.parametrize("part", ["detect", "fields", "rays", "sparse"])
 def test_a_part_is_imported_alone_and_on_first_use(part):
     result = run_python(f"import sys, pixvox; pixvox.{part}; print(*sys.modules)")
-    parts = {"pixvox.detect", "pixvox.fields", "pixvox.sparse"}
+    parts = {"pixvox.detect", "pixvox.fields", "pixvox.rays", "pixvox.sparse"}
     assert parts & set(result.stdout.split()) == {f"pixvox.{part}"}
     assert part in dir(pv)
     assert not hasattr(pv, f"{part}s_and_more")
@@ -66,6 +66,7 @@ def test_the_sparse_drop_in_does_not_import_the_extension():
         ("torch", "import pixvox.compat.tinycudann", "torch"),
         ("torch", "import pixvox.compat.minkowski", "torch"),
         ("torch", "import pixvox.compat.ssd", "torch"),
+        ("torch", "import pixvox.compat.nerfacc", "torch"),
         ("jax", "import pixvox.jax", "jax"),
         ("trimesh", "from pixvox._cli import main; main(['fit', 'a.obj'])", "mesh"),
     ],
@@ -94,7 +95,17 @@ def test_errors_are_also_built_in_ones(error, builtin):
 
 @pytest.mark.parametrize(
     "part",
-    ["", ".fields", ".sparse", ".sparse.maps", ".detect", ".torch", ".torch.layer_tools", ".jax"],
+    [
+        "",
+        ".fields",
+        ".sparse",
+        ".sparse.maps",
+        ".detect",
+        ".rays",
+        ".torch",
+        ".torch.layer_tools",
+        ".jax",
+    ],
 )
 def test_everything_in_the_reference_has_a_docstring(part):
     module = pytest.importorskip(f"pixvox{part}")
@@ -114,6 +125,7 @@ def test_everything_in_the_reference_has_a_docstring(part):
         ("tinycudann", ["tinycudann", "tinycudann>=1.6", "tinycudann==2.0"]),
         ("minkowski", ["MinkowskiEngine", "minkowskiengine>=0.5", "MinkowskiEngine==0.5.4"]),
         ("ssd", ["SSD"]),
+        ("nerfacc", ["nerfacc", "nerfacc>=0.5.2", "nerfacc==0.5.3"]),
     ],
 )
 def test_a_drop_in_meets_requirements_on_its_original(folder, requirements):

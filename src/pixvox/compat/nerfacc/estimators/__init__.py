@@ -1,0 +1,1 @@
+"""Ways to decide where along rays a field is worth sampling."""
