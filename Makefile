@@ -7,6 +7,8 @@ NATIVE_SOURCES = $(shell find include cuda cpu host pyx -name '*.h' -o -name '*.
 export PIXVOX_CUDA_ARCHS ?= native
 RELEASE_ARCHS := 7.5 8.0 9.0 10.0 12.0
 RELEASE_TOOLKIT := build/cuda12
+# Projects pin this release too, and a distribution has only one version.
+OLDER_NERFACC := 0.5.2
 LARGEST_WHEEL := 60000000
 # pdoc finds fields, sparse, detect and rays through pixvox.
 PUBLIC_MODULES := pixvox pixvox.sparse.maps pixvox.torch pixvox.torch.layer_tools pixvox.jax \
@@ -84,6 +86,9 @@ wheel: .venv/release.group | $(RELEASE_TOOLKIT)
 	$(BIN)/python -m build --outdir dist packaging/minkowski
 	$(BIN)/python -m build --outdir dist packaging/ssd
 	$(BIN)/python -m build --outdir dist packaging/nerfacc
+	cp -r packaging/nerfacc build/release/nerfacc
+	sed -i 's/^version = .*/version = "$(OLDER_NERFACC)"/' build/release/nerfacc/pyproject.toml
+	$(BIN)/python -m build --outdir dist build/release/nerfacc
 
 # What CUDA 12 compiles runs under every driver from 525 on; 12.8 is the first to know Blackwell.
 build/cuda12:

@@ -96,7 +96,7 @@ def searchsorted(keys, values, key_offsets=None, offsets=None):
     left, right = np.full((2, values.numel()), -1)
     for own, span in zip(spans(keys, key_offsets)[0], spans(values, offsets)[0], strict=True):
         if row := keys.flatten()[own].tolist():
-            found = np.searchsorted(row, values.flatten()[span], "right").clip(max=len(row) - 1)
+            found = np.searchsorted(row[:-1], values.flatten()[span].numpy(), "right")
             first = 0 if offsets is None else own.start
             left[span], right[span] = first + (found - 1).clip(0), first + found
     return left.reshape(values.shape), right.reshape(values.shape)

@@ -5,7 +5,7 @@ import torch
 
 import oracle_rays as oracle
 from calls.call import Call, collector
-from pixvox import rays
+from pixvox import ArgumentError, rays
 
 PART, MAKERS = "rays", {}
 maker = collector(MAKERS)
@@ -50,10 +50,24 @@ def with_fixed(function, expected, given, **fixed):
     return Call(partial(function, **fixed), partial(expected, **fixed), given)
 
 
+def within(function, **indexed):
+    """Only the CPU refuses indices past an array's end. A GPU has to survive them, and no more."""
+
+    def call(**given):
+        results = function(**given)
+        for name, array in indexed.items():
+            limit = given[array].numel() - (name == "cells")
+            if given[name] is not None and (given[name] > limit).any():
+                raise ArgumentError(f"{name} overruns {array}")
+        return results
+
+    return call
+
+
 @maker
 def ray_offsets(draw):
     def expected(ray_indices, n_rays):
-        return np.searchsorted(ray_indices, np.arange(n_rays + 1))
+        return np.searchsorted(ray_indices.numpy(), np.arange(n_rays + 1))
 
     given = {"ray_indices": draw.integers(0, 8, draw.size(0, 50)).sort().values}
     return with_fixed(rays.ray_offsets, expected, given, n_rays=draw.size(9, 12))
@@ -62,7 +76,7 @@ def ray_offsets(draw):
 def scan(draw, function, expected):
     shape, offsets = layout(draw)
     given = {"values": 0.75 + draw.fractions(*shape) / 2, "offsets": offsets}
-    return Call(function, expected, given | {"exclusive": draw.flag()})
+    return Call(within(function, offsets="values"), expected, given | {"exclusive": draw.flag()})
 
 
 @maker
@@ -113,7 +127,8 @@ def searchsorted(draw):
     values = 2 * (draw.fractions(n_rays, 40) if offsets is None else draw.fractions(90))
     given = {"keys": rising(draw, shape), "values": values}
     given |= {"key_offsets": key_offsets, "offsets": offsets}
-    return Call(rays.searchsorted, oracle.searchsorted, given)
+    search = within(rays.searchsorted, key_offsets="keys", offsets="values")
+    return Call(search, oracle.searchsorted, given)
 
 
 @maker
@@ -195,7 +210,7 @@ def update_densities(draw):
     size, count = draw.size(1, 60), draw.size(0, 90)
     given = {"densities": draw.floats(size), "cells": draw.integers(0, size - 1, count)}
     given |= {"measured": draw.floats(count), "decay": 0.9}
-    return Call(rays.update_densities, oracle.update_densities, given)
+    return Call(within(rays.update_densities, cells="densities"), oracle.update_densities, given)
 
 
 def marching(draw, function, **fixed):

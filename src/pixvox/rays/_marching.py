@@ -116,8 +116,8 @@ def march(
     course, others = _planned(grid, step, near, far, cone, max_per_ray)
     inputs = tuple(map(detached, (origins, directions, *others)))
     found = _core.march(inputs, course, flag(mark_runs, "mark_runs"))
-    stops, ray_indices, starts, ends, offsets, *others_found = found
-    return Samples(ray_indices, starts, ends, offsets, stops, *others_found)
+    stops, ray_indices, starts, ends, offsets, *rest = found
+    return Samples(ray_indices, starts, ends, offsets, stops, *rest)
 
 
 def march_padded(

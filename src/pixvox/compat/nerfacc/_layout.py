@@ -16,10 +16,12 @@ def offsets_of(
     return None if ray_indices is None else from_indices(ray_indices, n_rays)
 
 
+def count_rays(ray_indices: Tensor) -> int:
+    return int(ray_indices.max()) + 1 if ray_indices.numel() else 0
+
+
 def from_indices(ray_indices: Tensor, n_rays: int | None) -> Tensor:
-    if n_rays is None:
-        n_rays = int(ray_indices.max()) + 1 if ray_indices.numel() else 0
-    return rays.ray_offsets(ray_indices, int(n_rays))
+    return rays.ray_offsets(ray_indices, count_rays(ray_indices) if n_rays is None else int(n_rays))
 
 
 def from_counts(counts: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pixvox import rays
-from pixvox.compat.nerfacc._layout import as_rows, from_counts, offsets_of
+from pixvox.compat.nerfacc._layout import as_rows, count_rays, from_counts, offsets_of
 from pixvox.compat.nerfacc.data_specs import RayIntervals, RaySamples
 
 
@@ -12,12 +12,21 @@ def _offsets(data: RayIntervals | RaySamples, n_rays: int | None = None) -> Tens
     return offsets_of(data.packed_info, data.ray_indices, n_rays)
 
 
+def _count_rays(data: RayIntervals | RaySamples) -> int:
+    if data.packed_info is not None:
+        return len(data.packed_info)
+    return (
+        data.vals.shape[:-1].numel() if data.ray_indices is None else count_rays(data.ray_indices)
+    )
+
+
 def searchsorted(
     sorted_sequence: RayIntervals | RaySamples, values: RayIntervals | RaySamples
 ) -> tuple[Tensor, Tensor]:
     """Return the indices of the keys to the left and right of each value, in its own ray."""
-    keys, key_offsets = sorted_sequence.vals, _offsets(sorted_sequence)
-    n_rays = keys.shape[:-1].numel() if key_offsets is None else len(key_offsets) - 1
+    # Indices alone do not show the last rays if those are empty, but the other argument may.
+    n_rays = max(_count_rays(sorted_sequence), _count_rays(values))
+    keys, key_offsets = sorted_sequence.vals, _offsets(sorted_sequence, n_rays)
     offsets = _offsets(values, n_rays)
     return rays.searchsorted(keys, values.vals, key_offsets=key_offsets, offsets=offsets)
 
