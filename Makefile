@@ -10,7 +10,7 @@ RELEASE_TOOLKIT := build/cuda12
 LARGEST_WHEEL := 60000000
 # pdoc finds fields, sparse and detect through pixvox.
 PUBLIC_MODULES := pixvox pixvox.sparse.maps pixvox.torch pixvox.torch.layer_tools pixvox.jax \
-	$(addprefix pixvox.compat.,tinycudann minkowski ssd)
+	$(addprefix pixvox.compat.,tinycudann minkowski spconv spconv.pytorch cumm ssd)
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow
 
 .PHONY: demo test test-torch sanitize lint format docs bench bench-peers asv bench-docs bench-site build wheel conda clean
@@ -82,6 +82,8 @@ wheel: .venv/release.group | $(RELEASE_TOOLKIT)
 	cp build/release/*.tar.gz dist
 	$(BIN)/python -m build --outdir dist packaging/tinycudann
 	$(BIN)/python -m build --outdir dist packaging/minkowski
+	$(BIN)/python -m build --outdir dist packaging/spconv
+	$(BIN)/python -m build --outdir dist packaging/cumm
 	$(BIN)/python -m build --outdir dist packaging/ssd
 
 # What CUDA 12 compiles runs under every driver from 525 on; 12.8 is the first to know Blackwell.

@@ -80,3 +80,21 @@ def check(rng, result, inputs, oracle, tolerance=None):
     for x, got, expected in zip(inputs, gradients, wanted, strict=True):
         assert got.dtype == x.dtype
         assert_close(got, expected, tolerance)
+
+
+def grouped_points(points, sizes, shape, origin, max_points, max_voxels, pads_with_mean):
+    """Return what `group_points` does, taking one point at a time."""
+    points, members, owners = np.asarray(points, np.float32), {}, []
+    cells = np.floor((points[:, : len(shape)] - np.float32(origin)) / np.float32(sizes))
+    for point, cell in zip(points, map(tuple, cells), strict=True):
+        is_inside = all(0 <= c < size for c, size in zip(cell, shape, strict=True))
+        if is_inside and (cell in members or len(members) != max_voxels):
+            members.setdefault(cell, []).append(point)
+        owners.append(list(members).index(cell) if cell in members else -1)
+    kept = [each[:max_points] for each in members.values()]
+    groups = np.zeros((len(kept), max_points, points.shape[1]), np.float32)
+    for group, each in zip(groups, kept, strict=True):
+        group[:] = sum(each) / np.float32(len(each)) if pads_with_mean else 0
+        group[: len(each)] = each
+    voxels = np.int32(list(members)).reshape(-1, len(shape))
+    return groups, voxels, np.int32([len(each) for each in kept]), np.int32(owners)

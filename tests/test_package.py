@@ -49,9 +49,10 @@ def test_a_part_is_imported_alone_and_on_first_use(part):
     assert not hasattr(pv, f"{part}s_and_more")
 
 
-def test_the_sparse_drop_in_does_not_import_the_extension():
+@pytest.mark.parametrize("name", ["minkowski", "spconv"])
+def test_the_sparse_drop_in_does_not_import_the_extension(name):
     """import-linter checks all other imports, but cannot see a compiled module."""
-    paths = list((ROOT / "src/pixvox/compat/minkowski").rglob("*.py"))
+    paths = list((ROOT / "src/pixvox/compat" / name).rglob("*.py"))
     assert paths
     for path in paths:
         for node in ast.walk(ast.parse(path.read_bytes())):
@@ -65,6 +66,7 @@ def test_the_sparse_drop_in_does_not_import_the_extension():
         ("torch", "import pixvox.torch", "torch"),
         ("torch", "import pixvox.compat.tinycudann", "torch"),
         ("torch", "import pixvox.compat.minkowski", "torch"),
+        ("torch", "import pixvox.compat.spconv.pytorch", "torch"),
         ("torch", "import pixvox.compat.ssd", "torch"),
         ("jax", "import pixvox.jax", "jax"),
         ("trimesh", "from pixvox._cli import main; main(['fit', 'a.obj'])", "mesh"),
@@ -113,6 +115,8 @@ def test_everything_in_the_reference_has_a_docstring(part):
     [
         ("tinycudann", ["tinycudann", "tinycudann>=1.6", "tinycudann==2.0"]),
         ("minkowski", ["MinkowskiEngine", "minkowskiengine>=0.5", "MinkowskiEngine==0.5.4"]),
+        ("spconv", ["spconv", "spconv>=2.1", "spconv==2.3.8"]),
+        ("cumm", ["cumm", "cumm>=0.7.11,<0.8"]),
         ("ssd", ["SSD"]),
     ],
 )

@@ -125,6 +125,40 @@ class UNetStep:
         return waited_seconds(lambda: step(coordinates, extent), warm_up=4, repeats=15)
 
 
+class SpconvUNetStep:
+    """`UNetStep`'s MinkUNet18 as it is written for spconv, through that drop-in."""
+
+    unit = "seconds"
+    timeout = 300
+
+    def setup(self) -> None:
+        require_gpu("torch")
+
+    def track_step(self) -> float:
+        return UNetStep().track_step("MinkUNet18 autocast", "pixvox spconv")
+
+
+class SecondBackbone:
+    params: ClassVar = [
+        ["training", "inference"],
+        ["float32", "autocast"],
+        ["pixvox", "spconv-triton"],
+    ]
+    param_names: ClassVar = ["use", "precision", "library"]
+    unit = "seconds"
+    # The peer tunes its kernels on first use.
+    timeout = 7200
+
+    def setup(self, use: str, precision: str, library: str) -> None:
+        require_gpu("torch", library.replace("-", "_"))
+
+    def track_step(self, use: str, precision: str, library: str) -> float:
+        from .torch_models.second import backbone_step
+
+        step = backbone_step(cloud(CLOUDS[0]), use, precision == "autocast", library)
+        return waited_seconds(step, warm_up=4, repeats=15)
+
+
 class Scaling:
     """A new map and a convolution of 32 channels, forward and backward, on a synthetic surface."""
 

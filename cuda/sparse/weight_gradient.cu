@@ -256,7 +256,7 @@ __global__ void add_splits(const __grid_constant__ WeightGradient op, Splits spl
   if (threadIdx.y || at >= size) return;
   for (int y = 1; y < blockDim.y; ++y) sum += parts[y * blockDim.x + threadIdx.x];
   if (op.dtype == DType::f32 && !isfinite(sum)) sum = recomputed(op, offset, at);
-  op.set(offset * size + at, sum);
+  op.set(offset, at, sum);
 }
 
 Splits sum_splits(const WeightGradient& op, Gpu gpu, bool launches) {

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "reduction.h"
 
 namespace pixvox::sparse {
@@ -15,13 +17,26 @@ FeatureRows feature_rows(const Array& features, Scratch& scratch) {
   return {copy, channels, static_cast<int>(padded / size)};
 }
 
-void launch_convolution(const RowMap& map, FeatureRows in, const Array& weight, const Array& bias,
-                        bool is_transposed, Nonlinearity rectifier, bool allows_tf32,
-                        const Array& out, Scratch scratch) {
+// The backward pass has the layer's outputs for its inputs, and no bias.
+void launch_convolution(const RowMap& map, FeatureRows in, const Layer& layer, bool is_backward,
+                        Nonlinearity rectifier, bool allows_tf32, const Array& out,
+                        Scratch scratch) {
   if (map.n_out() == 0) return;
-  const Weights weights{scratch.use(weight), scratch.use(bias), weight.view.dtype,
-                        map.n_offsets(),     in.channels,       static_cast<int>(out.view.shape[1]),
-                        is_transposed,       map.is_mirrored()};
+  const int outputs = out.view.shape[1];
+  const bool are_inputs_last = is_backward != layer.has_outputs_first;
+  const int64_t last = are_inputs_last ? in.channels : outputs;
+  const int64_t pitch = layer.has_outputs_first ? map.n_offsets() * last : last;
+  const Weights weights{
+      .data = scratch.use(layer.weight),
+      .bias = is_backward ? nullptr : scratch.use(layer.bias),
+      .dtype = layer.weight.view.dtype,
+      .offsets = map.n_offsets(),
+      .inputs = in.channels,
+      .outputs = outputs,
+      .offset_pitch = layer.has_outputs_first ? last : int64_t{in.channels} * outputs,
+      .input_pitch = are_inputs_last ? 1 : pitch,
+      .output_pitch = are_inputs_last ? pitch : 1,
+      .is_mirrored = map.is_mirrored()};
   const Table table = scratch.stream().device.is_gpu() ? Table{} : map.table(scratch);
   scratch.launch(Convolve{table, map.tiles(scratch), out.view.dtype, allows_tf32, in, weights,
                           rectifier, scratch.use(out)});
@@ -32,8 +47,7 @@ void launch_convolution(const RowMap& map, FeatureRows in, const Array& weight, 
 void convolve(const RowMap& map, const Layer& layer, Nonlinearity rectifier, bool allows_tf32,
               const Array& out, Scratch scratch) {
   const FeatureRows in = feature_rows(layer.in, scratch);
-  launch_convolution(map, in, layer.weight, layer.bias, false, rectifier, allows_tf32, out,
-                     scratch);
+  launch_convolution(map, in, layer, false, rectifier, allows_tf32, out, scratch);
 }
 
 void convolve_backward(const RowMap& map, const Layer& layer, const Array& out_gradient,
@@ -42,13 +56,23 @@ void convolve_backward(const RowMap& map, const Layer& layer, const Array& out_g
   const Pairs pairs = gradients.weight ? map.pairs(scratch) : Pairs{};
   const FeatureRows upstream = feature_rows(out_gradient, scratch);
   if (gradients.in)
-    launch_convolution(map.reversed(), upstream, layer.weight, {}, true, Nonlinearity::none,
-                       allows_tf32, gradients.in, scratch);
+    launch_convolution(map.reversed(), upstream, layer, true, Nonlinearity::none, allows_tf32,
+                       gradients.in, scratch);
   if (gradients.bias) sum_columns(out_gradient, gradients.bias, scratch);
   if (!gradients.weight) return;
   const FeatureRows in = feature_rows(layer.in, scratch);
-  scratch.launch(WeightGradient{pairs, out_gradient.view.dtype, allows_tf32, in, upstream,
-                                scratch.use(gradients.weight), gradients.weight.view.dtype});
+  WeightGradient op{pairs,
+                    out_gradient.view.dtype,
+                    allows_tf32,
+                    in,
+                    upstream,
+                    scratch.use(gradients.weight),
+                    gradients.weight.view.dtype,
+                    layer.has_outputs_first};
+  // With the two sides swapped the product comes out transposed, so its rows are written whole.
+  if (layer.has_outputs_first)
+    std::swap(op.in, op.out_gradient), std::swap(op.pairs.inputs, op.pairs.outputs);
+  scratch.launch(op);
 }
 
 void convolve_channels(const RowMap& map, const Layer& layer, const Array& out, Scratch scratch) {

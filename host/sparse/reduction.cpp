@@ -64,4 +64,11 @@ void reduce_backward(const RowMap& map, Reduction mode, const Array& out_gradien
   launch_reduction(op, most_links(back), scratch);
 }
 
+void share_maxima(const RowMap& map, const Array& in, const Array& out, const Array& out_gradient,
+                  const Array& in_gradient, Scratch scratch) {
+  scratch.launch(ShareMaxima{map.reversed().links(scratch), in.view.dtype, in.view.shape[1],
+                             scratch.use(in), scratch.use(out), scratch.use(out_gradient),
+                             scratch.use(in_gradient)});
+}
+
 }  // namespace pixvox::sparse

@@ -9,29 +9,12 @@
 #include "pixvox/core/matrix.h"
 #include "pixvox/core/pool.h"
 #include "pixvox/sparse/rows.h"
+#include "site_tools.h"
 
 namespace pixvox::sparse {
 namespace {
 
 constexpr const char* purpose = "a coordinate map";
-
-Site site_of(const Words& values) {
-  Site site = {};
-  std::ranges::copy(values, site.values);
-  return site;
-}
-
-Array upload(const Words& words, Scratch scratch) {
-  const int64_t count = words.size();
-  const Array array = scratch.allocate({count}, DType::i32, purpose);
-  for (int64_t first = 0; first < count; first += WriteWords::capacity) {
-    WriteWords write{scratch.use<int32_t>(array) + first,
-                     static_cast<int>(lesser<int64_t>(WriteWords::capacity, count - first))};
-    std::copy_n(words.begin() + first, write.count, write.words);
-    scratch.launch(write);
-  }
-  return array;
-}
 
 bool is_symmetric(const Offsets& offsets, int columns) {
   for (int j = 0; j < offsets.volume; ++j) {
@@ -56,22 +39,6 @@ bool is_near_cube(const Offsets& offsets, int columns, int shift) {
   return true;
 }
 
-// The further an offset reaches, the fewer rows have it, and the higher its bit in the sort key.
-Words key_bits_of(const Offsets& offsets, int columns) {
-  const auto reach = [&](int j) {
-    const auto first = offsets.values.begin() + j * columns;
-    return std::accumulate(first, first + columns, 0.0,
-                           [](double sum, double x) { return sum + x * x; });
-  };
-  Words by_reach(offsets.volume), bits(offsets.volume);
-  std::iota(by_reach.begin(), by_reach.end(), 0);
-  std::ranges::stable_sort(by_reach, {}, reach);
-  const int used = lesser(offsets.volume, SortIntoTiles::key_bits);
-  for (int rank = 0; rank < offsets.volume; ++rank)
-    bits[by_reach[rank]] = rank * used / offsets.volume;
-  return bits;
-}
-
 DenseGrid grid_of(const Array& dense, const Words& origin, const Words& steps) {
   DenseGrid grid{site_of(origin), site_of(steps), {}, dense.view.ndim - 1, dense.view.shape[1]};
   for (int column = 0; column < grid.columns; ++column) {
@@ -90,6 +57,46 @@ void require_few_enough(int64_t count) {
 }
 
 }  // namespace
+
+Site site_of(const Words& values) {
+  Site site = {};
+  std::ranges::copy(values, site.values);
+  return site;
+}
+
+Array upload(const Words& words, Scratch scratch) {
+  const int64_t count = words.size();
+  const Array array = scratch.allocate({count}, DType::i32, purpose);
+  for (int64_t first = 0; first < count; first += WriteWords::capacity) {
+    WriteWords write{scratch.use<int32_t>(array) + first,
+                     static_cast<int>(lesser<int64_t>(WriteWords::capacity, count - first))};
+    std::copy_n(words.begin() + first, write.count, write.words);
+    scratch.launch(write);
+  }
+  return array;
+}
+
+Words key_bits_of(const Offsets& offsets, int columns) {
+  const auto reach = [&](int j) {
+    const auto first = offsets.values.begin() + j * columns;
+    return std::accumulate(first, first + columns, 0.0,
+                           [](double sum, double x) { return sum + x * x; });
+  };
+  Words by_reach(offsets.volume), bits(offsets.volume);
+  std::iota(by_reach.begin(), by_reach.end(), 0);
+  std::ranges::stable_sort(by_reach, {}, reach);
+  const int used = lesser(offsets.volume, SortIntoTiles::key_bits);
+  for (int rank = 0; rank < offsets.volume; ++rank)
+    bits[by_reach[rank]] = rank * used / offsets.volume;
+  return bits;
+}
+
+void require_small_table(int64_t rows, int volume) {
+  if (rows * volume > max_table_entries) {
+    fail(ErrorKind::argument, rows, " sites times a kernel volume of ", volume,
+         " is too many; expected at most ", max_table_entries);
+  }
+}
 
 struct SiteList::State {
   Array coordinates;
@@ -124,6 +131,8 @@ SiteList::SiteList(const Array& coordinates, int shift, bool is_distinct)
 }
 
 const Array& SiteList::coordinates() const { return state_->coordinates; }
+
+bool SiteList::is_distinct() const { return state_->is_distinct; }
 
 int32_t* SiteList::data(Scratch scratch) const { return scratch.use<int32_t>(coordinates()); }
 
@@ -270,6 +279,9 @@ Subset SiteList::distinct(int shift, bool expects_repeats, Scratch scratch) cons
   if (twin.state_->status) {
     twin.index(scratch, scratch.use<int32_t>(twin.state_->status) + 1);
     if (!twin.state_->read_status(scratch)) return {twin};
+    // There was no fault, so this list need not read the status again.
+    std::lock_guard lock(state_->mutex);
+    state_->status = {};
   } else if (!expects_repeats) {
     int32_t on_cpu;
     int32_t* has_duplicates =
@@ -298,11 +310,7 @@ RowMap::Parts SiteList::look_up(const SiteList& queries, const Offsets& offsets,
                                 Scratch scratch) const {
   scratch.stream().require_not_capturing("build a kernel map (run the step once first)");
   const int volume = offsets.volume;
-  const int64_t longest = greater(count(), queries.count());
-  if (longest * volume > max_table_entries) {
-    fail(ErrorKind::argument, longest, " sites times a kernel volume of ", volume,
-         " is too many; expected at most ", max_table_entries);
-  }
+  require_small_table(greater(count(), queries.count()), volume);
   const bool mirrors = queries.state_ == state_ && is_symmetric(offsets, columns());
   const Stream& stream = scratch.stream();
   const Shape shape = {volume, queries.count()};

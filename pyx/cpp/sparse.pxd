@@ -42,6 +42,34 @@ cdef extern from "pixvox/sparse/site_list.h" namespace "pixvox::sparse" nogil:
         Words values
         int volume
 
+    cppclass Site:
+        pass
+    Site site_of(const Words&)
+
+    cppclass PaddedWindow:
+        Site size
+        Site stride
+        Site padding
+        Site dilation
+        Site extents
+        cbool is_transposed
+
+    cppclass CellRange:
+        int axes
+        float low[8]
+        float sizes[8]
+        Site extents
+
+    cppclass SplitKernel:
+        RowMap around
+        RowMap centre
+
+    cppclass PointGroups:
+        Array points
+        Array coordinates
+        Array counts
+        Array voxel_of_point
+
     cppclass Subset
 
     cppclass SiteList:
@@ -58,15 +86,24 @@ cdef extern from "pixvox/sparse/site_list.h" namespace "pixvox::sparse" nogil:
 
         @staticmethod
         SiteList from_dense(const Array&, cbool, Scratch) except +translate
+
+        @staticmethod
+        SiteList from_bounded(const Array&, const Words&, const string&, Scratch) except +translate
+
+        @staticmethod
+        Subset from_range(const Array&, const CellRange&, Scratch) except +translate
         Array coordinates()
         int64_t count()
         int columns()
         void check(Scratch) except +translate
         SiteList snapped(const Words&, Scratch) except +translate
         SiteList spread(const Offsets&, const Words&, Scratch) except +translate
+        SiteList with_axes_reversed(Scratch) except +translate
+        Subset reached(const PaddedWindow&, const Offsets&, Scratch) except +translate
         Subset selected(const Array&, Scratch) except +translate
         Subset distinct(int, cbool, Scratch) except +translate
         RowMap find(const SiteList&, const Offsets&, Scratch) except +translate
+        SplitKernel find_around(const SiteList&, const Offsets&, Scratch) except +translate
         RowMap find_corners(
             const Array&, const SiteList&, const Offsets&, const Words&, Scratch
         ) except +translate
@@ -80,6 +117,9 @@ cdef extern from "pixvox/sparse/site_list.h" namespace "pixvox::sparse" nogil:
         SiteList sites
         RowMap kept
         RowMap owners
+    void fill_groups(
+        const Array&, const Subset&, const Subset&, cbool, const PointGroups&, Scratch
+    ) except +translate
     void copy_dense(
         const SiteList&, const Array&, const Array&, const Words&, const Words&, cbool, Scratch
     ) except +translate
@@ -111,6 +151,7 @@ cdef extern from "pixvox/sparse/features.h" namespace "pixvox::sparse" nogil:
         Array input "in"
         Array weight
         Array bias
+        cbool has_outputs_first
 
     cppclass Operands:
         Operator op
@@ -141,6 +182,9 @@ cdef extern from "pixvox/sparse/features.h" namespace "pixvox::sparse" nogil:
     ) except +translate
     void reduce_backward(
         const RowMap&, Reduction, const Array&, const Array&, const Array&, Scratch
+    ) except +translate
+    void share_maxima(
+        const RowMap&, const Array&, const Array&, const Array&, const Array&, Scratch
     ) except +translate
     void convolve(
         const RowMap&, const Layer&, Nonlinearity, cbool, const Array&, Scratch

@@ -3,6 +3,8 @@ cimport cython
 from cpp cimport core as cpp
 from cpp cimport sparse
 
+import math
+
 cdef dict REDUCTIONS = {
     "sum": <int>sparse.Reduction.sum,
     "mean": <int>sparse.Reduction.mean,
@@ -182,20 +184,43 @@ cdef class RowMap:
                 self.native, reduction, frame.first, chosen, out, frame.call.get().scratch()
             )
 
-    cdef sparse.Layer take_layer(self, Frame frame, features, Array weight, bias) except *:
-        """A weight of two axes is channel-wise. One of three may be f32 beside 16-bit features."""
+    def share_maxima(self, Frame frame):
+        features, maxima, gradient = frame.inputs
+        self.take(frame, features, "features", self.native.n_in())
+        shape = self.native.n_out(), channels_of(frame)
+        cdef cpp.Array peaks = frame.read(maxima, "maxima", shape, frame.first.view.dtype)
+        cdef cpp.Array upstream = frame.read(gradient, "the gradient", shape, peaks.view.dtype)
+        cdef cpp.Array out = frame.result(0)
+        with nogil:
+            sparse.share_maxima(
+                self.native, frame.first, peaks, upstream, out, frame.call.get().scratch()
+            )
+
+    cdef sparse.Layer take_layer(
+        self, Frame frame, features, Array weight, bias, tuple kernel
+    ) except *:
+        """A weight of two axes is channel-wise. Any other may be f32 beside 16-bit features.
+
+        With the sizes of a `kernel`, it is ``(outputs, *kernel, inputs)``.
+        """
         if not self.native.is_kernel_map():
             raise ArgumentError("links is no kernel map; expected one from kernel_links")
         self.take(frame, features, "features", self.native.n_in())
         cdef sparse.Layer layer
         cdef cpp.DType dtype = frame.first.view.dtype
         cdef int axes = weight.native.view.ndim
-        if axes == 3 and dtype != cpp.DType.f64 and weight.native.view.dtype == cpp.DType.f32:
+        if axes >= 3 and dtype != cpp.DType.f64 and weight.native.view.dtype == cpp.DType.f32:
             dtype = cpp.DType.f32
         require_dtype(weight, "weight", dtype)
-        expected = self.native.n_offsets(), channels_of(frame), "output channels"
-        require_shape(weight, "weight", expected[:2] if axes == 2 else expected)
-        outputs = weight.native.view.shape[axes - 1]
+        layer.has_outputs_first = kernel is not None
+        if kernel is None:
+            expected = self.native.n_offsets(), channels_of(frame), "output channels"
+            require_shape(weight, "weight", expected[:2] if axes == 2 else expected)
+        elif not kernel or math.prod(kernel) != self.native.n_offsets():
+            raise ArgumentError(f"kernel is {kernel}; expected {self.native.n_offsets()} offsets")
+        else:
+            require_shape(weight, "weight", ("output channels", *kernel, channels_of(frame)))
+        outputs = weight.native.view.shape[axes - 1 if kernel is None else 0]
         if not (0 < outputs <= MAX_CHANNELS and 0 < channels_of(frame) <= MAX_CHANNELS):
             raise ArgumentError(
                 f"weight has shape {weight.shape}; expected 1 to {<int>MAX_CHANNELS} channels"
@@ -204,10 +229,10 @@ cdef class RowMap:
         layer.bias = read_bias(frame, bias, outputs, dtype)
         return layer
 
-    def convolve(self, Frame frame, rectifier, bint allows_tf32):
+    def convolve(self, Frame frame, rectifier, bint allows_tf32, tuple kernel=None):
         features, weight, bias = frame.inputs
         cdef sparse.Nonlinearity kind = nonlinearity_of(rectifier)
-        cdef sparse.Layer layer = self.take_layer(frame, features, weight, bias)
+        cdef sparse.Layer layer = self.take_layer(frame, features, weight, bias, kernel)
         cdef cpp.Array out = frame.result(0)
         with nogil:
             if layer.weight.view.ndim == 2:
@@ -217,13 +242,13 @@ cdef class RowMap:
                     self.native, layer, kind, allows_tf32, out, frame.call.get().scratch()
                 )
 
-    def convolve_backward(self, Frame frame, bint allows_tf32):
+    def convolve_backward(self, Frame frame, bint allows_tf32, tuple kernel=None):
         features, weight, bias, gradient = frame.inputs
-        cdef sparse.Layer gradients, layer = self.take_layer(frame, features, weight, bias)
+        cdef sparse.Layer gradients, layer = self.take_layer(frame, features, weight, bias, kernel)
         cdef int axes = layer.weight.view.ndim
+        outputs = layer.weight.view.shape[axes - 1 if kernel is None else 0]
         cdef cpp.Array upstream = frame.read(
-            gradient, "the gradient", (self.native.n_out(), layer.weight.view.shape[axes - 1]),
-            frame.first.view.dtype,
+            gradient, "the gradient", (self.native.n_out(), outputs), frame.first.view.dtype
         )
         gradients.input = frame.result(0)
         gradients.weight, gradients.bias = frame.result(1), frame.result(2)

@@ -372,5 +372,10 @@ def voxelize(make):
 
 
 @sized("sparse", "beforehand")
+def group_points(make):
+    return Case(lambda x: sparse.group_points(x, 1, (2, 3), max_points=2), [make.points()], "none")
+
+
+@sized("sparse", "beforehand")
 def quantize(make):
     return Case(sparse.quantize, [make.points()], "none")

@@ -7,7 +7,16 @@ import torch
 from torch.nn import functional
 
 from calls.call import Call, collector
-from oracle_sparse import cloud, convolve, cube, first_occurrences, neighbours, rows_at, taken
+from oracle_sparse import (
+    cloud,
+    convolve,
+    cube,
+    first_occurrences,
+    grouped_points,
+    neighbours,
+    rows_at,
+    taken,
+)
 from pixvox import sparse
 from pixvox.sparse import SparseTensor, TensorField
 
@@ -400,6 +409,18 @@ def quantize(draw):
     points = points_in(draw, draw.size(1, 3))
     given = {"points": points, "voxel_size": 2.0, "labels": draw.integers(0, 2, len(points))}
     return Call(sparse.quantize, expected, given | {"ignore_label": -1})
+
+
+@maker
+def group_points(draw):
+    def expected(points, voxel_size, shape, max_points, max_voxels, origin, padding):
+        is_mean = padding == "mean"
+        return grouped_points(points, voxel_size, shape, origin, max_points, max_voxels, is_mean)
+
+    dimension = draw.size(1, 4)
+    given = {"points": points_in(draw, dimension), "voxel_size": 1.5, "shape": (3,) * dimension}
+    given |= {"max_points": draw.size(1, 5), "max_voxels": draw.size(1, 30), "origin": -2.0}
+    return Call(sparse.group_points, expected, given | {"padding": draw.one_of("zeros", "mean")})
 
 
 @maker

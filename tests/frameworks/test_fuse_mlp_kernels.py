@@ -4,9 +4,9 @@ import functools
 
 import pytest
 import torch
+from fused_networks import TOLERANCES, check, derivatives, is_fused, network
 from torch import nn
 
-from fused_networks import TOLERANCES, check, derivatives, is_fused, network
 from pixvox import _core, _jit
 from pixvox.torch import _fused_mlp, fuse_mlp
 

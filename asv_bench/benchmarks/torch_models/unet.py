@@ -3,6 +3,9 @@
 This folder is no package, so asv does not import it, or PyTorch, while it looks for benchmarks.
 """
 
+import functools
+import importlib
+
 import torch
 from torch import nn
 
@@ -47,13 +50,11 @@ class _OnFeatures(nn.Module):
         return x.replace_feature(self.layer(x.features))
 
 
-class SpconvTriton:
+class Spconv:
     """Layers of one level and size share their maps, as its documentation advises."""
 
-    def __init__(self) -> None:
-        import spconv_triton.pytorch as spconv
-
-        self.spconv = spconv
+    def __init__(self, module: str) -> None:
+        self.spconv = importlib.import_module(module)
 
     def tensor(self, features, coordinates, extent):
         # An odd extent would lose its last voxels at each stride.
@@ -148,7 +149,11 @@ class UNet(nn.Module):
         return self.head(x.features)
 
 
-LIBRARIES = {"pixvox": Minkowski, "spconv-triton": SpconvTriton}
+LIBRARIES = {
+    "pixvox": Minkowski,
+    "pixvox spconv": functools.partial(Spconv, "pixvox.compat.spconv.pytorch"),
+    "spconv-triton": functools.partial(Spconv, "spconv_triton.pytorch"),
+}
 # Input channels, the stem's size, blocks in each stage, and whether autocast is on.
 NETWORKS = {
     "MinkUNet18 autocast": (8, 3, (2,) * 8, True),

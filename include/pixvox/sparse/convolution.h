@@ -19,16 +19,15 @@ struct Weights {
   const void* bias;  // optional
   DType dtype;
   int offsets, inputs, outputs;
-  bool is_transposed;  // stored as [offsets, outputs, inputs], as the backward pass finds it
-  bool is_mirrored;    // the table's offset j is the weights' `offsets - 1 - j`
+  int64_t offset_pitch, input_pitch, output_pitch;  // in elements
+  bool is_mirrored;  // the table's offset j is the weights' `offsets - 1 - j`
 
   // Both are 0 past the last channel.
   template <class Real>
   PIXVOX_SHARED Real at(int offset, int input, int output) const {
     if (input >= inputs || output >= outputs) return 0;
     const int64_t stored = is_mirrored ? offsets - 1 - offset : offset;
-    return read<Real>(data, is_transposed ? (stored * outputs + output) * inputs + input
-                                          : (stored * inputs + input) * outputs + output);
+    return read<Real>(data, stored * offset_pitch + input * input_pitch + output * output_pitch);
   }
   template <class Real>
   PIXVOX_SHARED Real bias_at(int output) const {
@@ -66,12 +65,19 @@ struct WeightGradient {
   FeatureRows in, out_gradient;
   void* gradient;
   DType gradient_dtype;
+  bool is_interleaved;  // stored as [channels of `in`, offsets, channels of `out_gradient`]
   void* scratch;
 
   PIXVOX_SHARED int64_t matrix_size() const { return int64_t{in.channels} * out_gradient.channels; }
 
+  // `at` counts through one offset's matrix, row by row.
   template <class Real>
-  PIXVOX_SHARED void set(int64_t i, Real value) const {
+  PIXVOX_SHARED void set(int offset, int64_t at, Real value) const {
+    int64_t i = offset * matrix_size() + at;
+    if (is_interleaved) {
+      const uint32_t columns = out_gradient.channels, row = static_cast<uint32_t>(at) / columns;
+      i = at + (int64_t{row} * (pairs.n_offsets - 1) + offset) * columns;
+    }
     if (gradient_dtype == DType::f64) {
       static_cast<double*>(gradient)[i] = value;
     } else {

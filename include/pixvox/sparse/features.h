@@ -23,9 +23,13 @@ void reduce(const RowMap& map, Reduction mode, const Array& in, const Array& out
             const Array& winners, Scratch scratch);
 void reduce_backward(const RowMap& map, Reduction mode, const Array& out_gradient,
                      const Array& winners, const Array& in_gradient, Scratch scratch);
+// The other rule for a maximum's gradient: every tied input gets all of it.
+void share_maxima(const RowMap& map, const Array& in, const Array& out, const Array& out_gradient,
+                  const Array& in_gradient, Scratch scratch);
 
 struct Layer {
   Array in, weight, bias;
+  bool has_outputs_first = false;  // the weight is [outputs, offsets, inputs]
 };
 
 void convolve(const RowMap& map, const Layer& layer, Nonlinearity rectifier, bool allows_tf32,

@@ -3,9 +3,11 @@
 #pragma once
 
 #include "pixvox/core/matrix.h"
+#include "pixvox/sparse/bounded.h"
 #include "pixvox/sparse/dense.h"
 #include "pixvox/sparse/elementwise.h"
 #include "pixvox/sparse/normalization.h"
+#include "pixvox/sparse/point_groups.h"
 #include "pixvox/sparse/site_index.h"
 #include "pixvox/sparse/tables.h"
 
@@ -20,6 +22,13 @@ void loop(const InvertTable& op, auto loops) { loops.soa(op.table.length, op.tab
 void loop(const CountLinks& op, auto loops) { loops.linear(op.links.n_rows, op); }
 void loop(const TrimToWindows& op, auto loops) { loops.soa(op.rows.count, op.n_offsets, op); }
 void loop(const LocateCells& op, auto loops) { loops.linear(op.count, op); }
+void loop(const ReverseAxes& op, auto loops) { loops.aos(op.from.count, op.from.columns, op); }
+void loop(const ReachSites& op, auto loops) { loops.linear(op.from.count * op.per_site, op); }
+void loop(const LinkReached& op, auto loops) { loops.linear(op.count, op); }
+void loop(const LinkCentres& op, auto loops) { loops.soa(op.length, op.n_offsets, op); }
+void loop(const LocatePoints& op, auto loops) { loops.linear(op.count, op); }
+void loop(const FillGroups& op, auto loops) { loops.aos(op.n_voxels, op.width, op); }
+void loop(const NumberPoints& op, auto loops) { loops.linear(op.count, op); }
 
 void loop(const WeighCorners& op, auto loops) {
   loops.soa(op.cells.count, 1 << (op.cells.columns - 1), op);
@@ -35,6 +44,16 @@ void loop(const InsertSites& op, auto loops) {
 
 void loop(const FindFirsts& op, auto loops) {
   with_columns(op.index.sites.columns, [&](auto n) { loops.linear(op.index.sites.count, op, n); });
+}
+
+void loop(const InsertReached& op, auto loops) {
+  const SiteRows& sites = op.insert.index.sites;
+  with_columns(sites.columns, [&](auto n) { loops.linear(sites.count, op, n); });
+}
+
+void loop(const FindFirstReached& op, auto loops) {
+  const SiteRows& sites = op.find.index.sites;
+  with_columns(sites.columns, [&](auto n) { loops.linear(sites.count, op, n); });
 }
 
 void loop(const FindNeighbours& op, auto loops) {
@@ -66,6 +85,10 @@ void loop(const MergePartials& op, auto loops) {
   op.with_types([&](auto real, auto is_max) {
     loops.aos(whole.links.n_rows * whole.partials.splits, whole.channels, op, real, is_max);
   });
+}
+
+void loop(const ShareMaxima& op, auto loops) {
+  with_real_type(op.dtype, [&](auto real) { loops.aos(op.back.n_rows, op.channels, op, real); });
 }
 
 void loop(const Combine& op, auto loops) {
@@ -102,10 +125,12 @@ void loop(const SumNormGradients& op, auto loops) {
 #define PIXVOX_SITE_LOOPS(X) \
   X(FloorPoints) X(SnapSites) X(SpreadSites) X(BoundSites) X(WriteWords) X(WeighCorners) \
   X(InsertSites) X(FindFirsts) X(FindNeighbours) X(InvertTable) X(CountLinks) X(LocateCells) \
-  X(MarkOccupied) X(CopyDense) X(MergeLabels) X(GatherRows) X(TrimToWindows)
+  X(MarkOccupied) X(CopyDense) X(MergeLabels) X(GatherRows) X(TrimToWindows) X(ReverseAxes) \
+  X(ReachSites) X(InsertReached) X(FindFirstReached) X(LinkReached) X(LinkCentres) \
+  X(LocatePoints) X(FillGroups) X(NumberPoints)
 #define PIXVOX_FEATURE_LOOPS(X) \
   X(ReduceRows) X(MergePartials) X(Combine) X(Activate) X(SumMoments) X(Normalize) \
-  X(SetStatistics) X(SumNormGradients)
+  X(SetStatistics) X(SumNormGradients) X(ShareMaxima)
 // clang-format on
 
 }  // namespace pixvox::sparse

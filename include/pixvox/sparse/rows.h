@@ -204,6 +204,30 @@ struct MergePartials {
 };
 PIXVOX_OPERATION(MergePartials);
 
+// The gradient of a maximum, given whole to every input that attains it. NaN attains NaN.
+struct ShareMaxima {
+  Links back;  // from each input row to the results that read it
+  DType dtype;
+  int64_t channels;
+  const void *in, *out, *out_gradient;
+  void* in_gradient;
+
+  template <class T>
+  PIXVOX_SHARED void element(int64_t row, int64_t channel) const {
+    const auto at = [&](const void* values, int64_t i) {
+      return widened(static_cast<const T*>(values)[i * channels + channel]);
+    };
+    const Arithmetic<T> own = at(in, row);
+    Arithmetic<T> sum = 0;
+    for (int64_t link = back.begin(row); link < back.end(row); ++link) {
+      const int32_t result = back.source(row, link);
+      if (result >= 0 && (own != own || own == at(out, result))) sum += at(out_gradient, result);
+    }
+    static_cast<T*>(in_gradient)[row * channels + channel] = convert<T>(sum);
+  }
+};
+PIXVOX_OPERATION(ShareMaxima);
+
 // `merged` starts as each voxel's first label, and becomes `mixed` where another differs.
 struct MergeLabels {
   DType dtype;

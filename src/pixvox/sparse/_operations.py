@@ -76,6 +76,30 @@ class ReduceBackward(Operation):
         self.links.reduce_backward(frame, self.mode)
 
 
+class ReduceSharingTies(Reduce):
+    """A maximum whose gradient goes, whole, to every row that attains it."""
+
+    def saved(self, inputs: Arrays, results: Arrays) -> Arrays:
+        # The maxima are found again, so that an in-place ReLU may follow.
+        return inputs
+
+    def backward(self, gradients: Arrays, saved: Arrays, shapes: Shapes, wanted: Flags) -> Arrays:
+        maxima = apply(Reduce(self.links, "max"), *saved)[0]
+        return apply(ShareMaxima(self.links), *saved, maxima, *gradients)
+
+
+class ShareMaxima(Operation):
+    links: RowMap
+
+    inputs = Input("features"), Input("maxima"), GRADIENT
+
+    def results(self, features: Spec, maxima: Spec, gradient: Spec) -> Results:
+        return (like(features),)
+
+    def forward(self, frame: Frame) -> None:
+        self.links.share_maxima(frame)
+
+
 class Convolve(Operation):
     """A weight of two axes is channel-wise. `rectifier` is "none", "relu" or "leaky_relu"."""
 
@@ -130,6 +154,47 @@ class ConvolveBackward(Operation):
 
     def forward(self, frame: Frame) -> None:
         self.links.convolve_backward(frame, self.allows_tf32)
+
+
+class ConvolveOutputsFirst(Operation):
+    """The weight is ``(outputs, *kernel, inputs)``, which the kernels read where it lies."""
+
+    links: RowMap
+    kernel: tuple[int, ...]
+    allows_tf32: bool
+
+    inputs = (
+        FEATURES,
+        Input("weight", ("...", "taps", "inputs"), differentiable=True),
+        Input("bias", differentiable=True, optional=True),
+    )
+    follows_autocast = True
+
+    def results(self, features: Spec, weight: Spec, bias: Spec | None) -> Results:
+        return (((self.links.n_outputs, weight.shape[0]), features.dtype),)
+
+    def forward(self, frame: Frame) -> None:
+        self.links.convolve(frame, "none", self.allows_tf32, self.kernel)
+
+    def rounded_by_autocast(self, dtypes: Sequence[str | None]) -> Flags:
+        casts_weight = dtypes[1] != "float32"
+        return True, casts_weight, casts_weight
+
+    def saved(self, inputs: Arrays, results: Arrays) -> Arrays:
+        return inputs
+
+    def backward(self, gradients: Arrays, saved: Arrays, shapes: Shapes, wanted: Flags) -> Arrays:
+        operation = ConvolveOutputsFirstBackward(
+            self.links, self.allows_tf32, tuple(wanted), self.kernel
+        )
+        return apply(operation, *saved, *gradients)
+
+
+class ConvolveOutputsFirstBackward(ConvolveBackward):
+    kernel: tuple[int, ...]
+
+    def forward(self, frame: Frame) -> None:
+        self.links.convolve_backward(frame, self.allows_tf32, self.kernel)
 
 
 class Combine(Operation):

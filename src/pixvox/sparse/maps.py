@@ -76,6 +76,7 @@ __all__ = [
     "result_key",
     "same_site_links",
     "sites_of",
+    "sized_by_data",
 ]
 
 Operator: TypeAlias = Literal["add", "subtract", "multiply", "divide"]

@@ -154,7 +154,7 @@ class FusedMLP(nn.Sequential):
     """What `fuse_mlp` returns."""
 
     @traced_by_operators
-    def forward(self, input: Tensor) -> Tensor:  # noqa: A002
+    def forward(self, input: Tensor) -> Tensor:
         network = _Layers(self)
         operation = None if network.is_observed else _operation_for(network, input)
         if operation is None:

@@ -1,0 +1,102 @@
+"""The marker of sparse modules, the sequence, and the small layers."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor, nn
+
+from pixvox.compat.spconv.pytorch.core import SparseConvTensor
+from pixvox.errors import ArgumentError
+
+
+class SparseModule(nn.Module):
+    """A module that `SparseSequential` gives the sparse tensor itself, not just its features."""
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+        self.name = name
+        self._sparse_unique_name = ""
+
+
+class _OnEitherTensor(nn.Module):
+    def forward(self, input: Any) -> Any:
+        if isinstance(input, SparseConvTensor):
+            return input.replace_feature(super().forward(input.features))
+        return super().forward(input)
+
+
+class SparseBatchNorm(_OnEitherTensor, nn.BatchNorm1d):
+    """`torch.nn.BatchNorm1d`, for sparse and plain tensors."""
+
+
+class SparseReLU(_OnEitherTensor, nn.ReLU):
+    """`torch.nn.ReLU`, for sparse and plain tensors."""
+
+
+class SparseIdentity(_OnEitherTensor, nn.Identity):
+    """`torch.nn.Identity`, for sparse and plain tensors."""
+
+
+_SPARSE_MODULES = SparseModule, SparseBatchNorm, SparseReLU
+
+
+def is_spconv_module(module: object) -> bool:
+    """Tell whether a module takes the sparse tensor itself."""
+    return isinstance(module, _SPARSE_MODULES)
+
+
+class SparseSequential(SparseModule):
+    """Runs modules in turn: those given, one `OrderedDict` of them, or keywords.
+
+    A plain PyTorch module is applied to the features of a sparse tensor.
+    """
+
+    def __init__(self, *args: Any, **kwargs: nn.Module) -> None:
+        super().__init__()
+        is_named = len(args) == 1 and isinstance(args[0], OrderedDict)
+        for name, module in args[0].items() if is_named else enumerate(args):
+            self.add_module(str(name), module)
+        for name, module in kwargs.items():
+            self.add(module, name)
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._modules.values())
+
+    def __getitem__(self, idx: int) -> Any:
+        if not -len(self) <= idx < len(self):
+            raise IndexError(f"the index is {idx}; expected one of {len(self)} modules")
+        return [*self][idx]
+
+    def add(self, module: nn.Module, name: str | None = None) -> None:
+        """Append a module, by default under its position."""
+        name = str(len(self)) if name is None else name
+        if name in self._modules:
+            raise ArgumentError(f"the name {name!r} is taken; expected a new one")
+        self.add_module(name, module)
+
+    def forward(self, input: Any) -> Any:
+        for module in self:
+            if isinstance(input, SparseConvTensor) and not isinstance(module, _SPARSE_MODULES):
+                input = input.replace_feature(module(input.features))
+            else:
+                input = module(input)
+        return input
+
+
+class ToDense(SparseModule):
+    """Gives ``(batch, channels, axes...)``."""
+
+    def forward(self, x: SparseConvTensor) -> Tensor:
+        return x.dense()
+
+
+class RemoveGrid(SparseModule):
+    """Clears a tensor's `grid`."""
+
+    def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        x.grid = None
+        return x
