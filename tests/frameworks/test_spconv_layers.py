@@ -148,7 +148,6 @@ def test_transposed(device, rng, shape, window, repeats):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize(("inputs", "outputs", "repeats"), [(5, 19, 0), (72, 136, 0), (96, 40, 9)])
 def test_every_precision_and_width(device, rng, dtype, inputs, outputs, repeats):
-    """The shape is large enough for whole tiles of rows to have no neighbour."""
     x = random_tensor(rng, device, (9, 12, 13), inputs, 300, repeats, dtype)
     same = layer_for(x, "SubMConv", inputs, outputs, 3)
     down = layer_for(x, "SparseConv", inputs, outputs, 2, 2, indice_key="k")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from typing_extensions import NamedTuple
 
 from pixvox import _core
-from pixvox._arguments import choice_of, integer, items
+from pixvox._arguments import choice_of, integer, is_number, items
 from pixvox._ops import detached, sized_by_data
 from pixvox._typing import ArrayT
 from pixvox.errors import ArgumentError
@@ -34,7 +34,7 @@ def _floats(value: Any, name: str, dimension: int) -> NDArray[np.float32]:
     values = listed if isinstance(listed, list | tuple) else [listed] * dimension
     limit = float(np.finfo(np.float32).max)
     if len(values) != dimension or not all(
-        isinstance(each, int | float | np.number) and abs(each) <= limit for each in values
+        is_number(each) and abs(each) <= limit for each in values
     ):
         raise ArgumentError(f"{name} is {value!r}; expected one finite number or {dimension}")
     return np.array(values, np.float32)
