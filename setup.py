@@ -145,7 +145,8 @@ def ninja_file(folder: Path) -> str:
     # A sanitizer's reports need the symbols, and its checks make -O3 very slow to compile.
     is_sanitized = any(flag.startswith("-fsanitize") for flag in host)
     optimisation = "-O1" if is_sanitized else "-O3"
-    binding = ["-O1", "-DPy_LIMITED_API=0x030A0000", "-Ipyx", "-includecpp/buffer_protocol.h"]
+    binding = ["-O1" if is_sanitized else "-O2", "-fno-plt"]
+    binding += ["-DPy_LIMITED_API=0x030A0000", "-Ipyx", "-includecpp/buffer_protocol.h"]
     binding += [f"-isystem{sysconfig.get_path('include')}"]
     # Without that package, dlpack.h has to be where the compiler looks, as conda's is.
     if dlpack := package_folder("tvm_ffi", "include"):

@@ -84,8 +84,10 @@ def check(layers, device, precision, order, n=4099):
     for got, other, want in zip(ours, theirs, exact, strict=True):
         assert [each.dtype for each in got] == [each.dtype for each in other]
         size = error_of([0 * each for each in want], want)
-        if n > 1000:
-            assert error_of(got, want) <= max(1.5 * error_of(other, want), 5e-7 * size)
+        error, their_error = (error_of(each, want) for each in (got, other))
+        # cuBLAS may ignore the permission to use TF32, and then sets no standard for it.
+        if n > 1000 and precision != "tfloat32":
+            assert error <= max(1.5 * their_error, 5e-7 * size), (error, their_error, size)
         for one, its_exact in zip(got, want, strict=True):
             assert_close(one, its_exact, TOLERANCES[precision])
     return ours[0][0]

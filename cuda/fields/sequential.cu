@@ -50,22 +50,26 @@ class Launcher {
     for (const LayerPlan& layer : kernels_.layers)
       most_tiles = greater(most_tiles, layer.input_tiles * layer.output_tiles);
     const dim3 tiles(divide_up(most_tiles, 4), op_.layers.size(), plan_.stages ? 2 : 1);
-    gpu::launch_kernel(kernels_.stage, {tiles, 128}, gpu_, arguments_.staged, parameters);
+    if (!plan_.stages_in_block)
+      gpu::launch_kernel(kernels_.stage, {tiles, 128}, gpu_, arguments_.staged, parameters);
 
     const int64_t chunk_rows = chunk_tiles_ * tile_samples();
     for (int64_t first = 0; first < op_.rows; first += chunk_rows) {
       select_rows(first, lesser(chunk_rows, op_.rows - first));
       gpu::launch_kernel(kernels_.pass, {dim3(blocks_), threads(), plan_.shared_bytes}, gpu_,
-                         arguments_, constants);
+                         arguments_, constants, parameters);
       if (plan_.sums != WeightSums::spilled) continue;
       gpu::launch_kernel(kernels_.multiply_spilled,
                          {dim3(jobs_, arguments_.n_partials), 256, plan_.shared_limit}, gpu_,
                          arguments_);
     }
     if (plan_.sums == WeightSums::none) return;
-    gpu::launch_kernel(kernels_.reduce, {dim3(divide_up(plan_.gradient_size, 128)), 256}, gpu_,
-                       arguments_.partial_gradients, arguments_.n_partials, op_.adds_gradient,
-                       gradients);
+    gpu::launch_kernel(
+        kernels_.reduce,
+        {dim3(divide_up(plan_.gradient_size, 128)), arguments_.n_partials > 64   ? 1024
+                                                    : arguments_.n_partials > 16 ? 256
+                                                                                 : 128},
+        gpu_, arguments_.partial_gradients, arguments_.n_partials, op_.adds_gradient, gradients);
   }
 
  private:

@@ -152,12 +152,38 @@ class OnChipGradient {
     }
   }
 
-  PIXVOX_INLINE void write(float* partial, bool adds, int warp) const {
+  // The whole block calls this, when it has no other use for shared memory. The first group adds
+  // the others' sums to its own, in turn, and writes them.
+  PIXVOX_INLINE void finish(float* partial, int group, int warp) {
+    float* passed = shared_pointer<float>(0) + threadIdx.x % 128;
+    for_each_sum([&](float& sum, int) { sum *= scale_.inverse(); });
+#pragma unroll 1
+    for (int turn = 1; turn < plan.groups; ++turn) {
+      __syncthreads();
+      if (group == turn) for_each_sum([&](float& sum, int i) { passed[128 * i] = sum; });
+      __syncthreads();
+      if (group == 0) for_each_sum([&](float& sum, int i) { sum += passed[128 * i]; });
+    }
+    if (group == 0) write(partial, warp);
+  }
+
+ private:
+  template <class Visit>
+  PIXVOX_INLINE void for_each_sum(Visit&& visit) {
+    constexpr int values = 8 * plan.sum_tiles;
+#pragma unroll
+    for (int i = 0; i < values; ++i) visit(sums_[i / 8].values[i % 8], i);
+#pragma unroll
+    for (int i = 0; i < plan.bias_sums; ++i)
+      visit(bias_sums_[i].upper, values + 2 * i), visit(bias_sums_[i].lower, values + 2 * i + 1);
+  }
+
+  PIXVOX_INLINE void write(float* partial, int warp) const {
     for_each_constant<n_runs>([&](auto run) {
       constexpr int Run = decltype(run)::value;
       constexpr LayerPlan layer = layers[Run];
       using S = Sides<Run>;
-      const PartialGradient<Run> out{partial + layer.gradient_offset, adds, scale_.inverse()};
+      const PartialGradient<Run> out{partial + layer.gradient_offset, false, 1};
 #pragma unroll
       for (int i = 0; i < S::blocks * S::right_tiles; ++i) {
         const int left = i / S::right_tiles * group_warps + warp, right = i % S::right_tiles;
@@ -174,7 +200,6 @@ class OnChipGradient {
     });
   }
 
- private:
   template <int Run>
   struct Sides {
     static constexpr LayerPlan layer = layers[Run];
@@ -253,14 +278,15 @@ PIXVOX_INLINE void multiply_spilled(const SequentialArguments& arguments, int re
   if (layer.has_bias && first_input == 0) out.write_bias(first_output + warp, bias_sums[0]);
 }
 
-// A block of eight warps adds up 128 values of the partial gradients, and drops the padding.
+// A block adds up 128 values of the partial gradients, and drops the padding.
 PIXVOX_INLINE void reduce_gradient(const float* partials, int n_partials, bool adds,
                                    const LayerArrays* gradients) {
-  __shared__ float4 warp_sums[8][warp_size];
+  __shared__ float4 warp_sums[32][warp_size];
+  const int warps = blockDim.x / warp_size;
   float4 sum = {};
   if (const int first = 128 * blockIdx.x + 4 * lane(); first < plan.gradient_size) {
 #pragma unroll 8
-    for (int64_t i = threadIdx.x / warp_size; i < n_partials; i += 8) {
+    for (int64_t i = threadIdx.x / warp_size; i < n_partials; i += warps) {
       const float4 term =
           *reinterpret_cast<const float4*>(partials + i * plan.gradient_size + first);
       sum = {sum.x + term.x, sum.y + term.y, sum.z + term.z, sum.w + term.w};
@@ -270,7 +296,9 @@ PIXVOX_INLINE void reduce_gradient(const float* partials, int n_partials, bool a
   __syncthreads();
   if (threadIdx.x >= 128) return;
   float total = 0;
-  for (const auto& sums : warp_sums) total += reinterpret_cast<const float*>(sums)[threadIdx.x];
+#pragma unroll 4
+  for (int i = 0; i < warps; ++i)
+    total += reinterpret_cast<const float*>(warp_sums[i])[threadIdx.x];
 
   for_each_constant<n_runs>([&](auto run) {
     constexpr LayerPlan layer = layers[decltype(run)::value];

@@ -11,15 +11,19 @@ struct ForEachLayer {
   T of[n_layers];
 };
 
+// blockIdx.y is the layer, and blockIdx.z the direction.
 extern "C" __global__ void pixvox_stage_weights(
     char* staged, const __grid_constant__ ForEachLayer<LayerArrays> parameters) {
-  stage_weights(staged, parameters.of[blockIdx.y]);
+  if (plan.stages_in_block) return;
+  stage_layer(staged, parameters.of[blockIdx.y], blockIdx.y, blockIdx.z,
+              blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x);
 }
 
 extern "C" __global__ void __launch_bounds__(plan.groups * group_warps * warp_size, 1)
     pixvox_pass(const __grid_constant__ SequentialArguments arguments,
-                const __grid_constant__ ForEachLayer<float> constants) {
-  run_pass(arguments, constants.of);
+                const __grid_constant__ ForEachLayer<float> constants,
+                const __grid_constant__ ForEachLayer<LayerArrays> parameters) {
+  run_pass(arguments, constants.of, parameters.of);
 }
 
 // blockIdx.x counts the jobs of all layers.
@@ -34,9 +38,9 @@ extern "C" __global__ void __launch_bounds__(job_output_tiles* warp_size, 1)
   });
 }
 
-extern "C" __global__ void pixvox_reduce_gradient(
-    const float* partials, int n_partials, bool adds,
-    const __grid_constant__ ForEachLayer<LayerArrays> gradients) {
+extern "C" __global__ void __launch_bounds__(1024)
+    pixvox_reduce_gradient(const float* partials, int n_partials, bool adds,
+                           const __grid_constant__ ForEachLayer<LayerArrays> gradients) {
   if (saves) reduce_gradient(partials, n_partials, adds, gradients.of);
 }
 

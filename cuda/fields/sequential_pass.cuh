@@ -53,14 +53,9 @@ class WarpPass {
     if constexpr (plan.runs_backward()) begin_backward();
   }
 
-  // The whole block calls this. Groups add their sums in turn.
-  PIXVOX_INLINE void write_gradient() const {
-    float* partial = arguments_.partial_gradients + int64_t{blockIdx.x} * plan.gradient_size;
-#pragma unroll 1
-    for (int turn = 0; turn < plan.groups; ++turn) {
-      __syncthreads();
-      if (turn == group()) gradient_.write(partial, turn > 0, warp());
-    }
+  PIXVOX_INLINE void write_gradient() {
+    gradient_.finish(arguments_.partial_gradients + int64_t{blockIdx.x} * plan.gradient_size,
+                     group(), warp());
   }
 
  private:
@@ -310,13 +305,16 @@ class WarpPass {
 
 // Persistent blocks. Groups that share streamed weights take adjacent tiles, even past the last.
 // Others take tiles a grid apart, which spreads a last, partial round over all blocks.
-PIXVOX_INLINE void run_pass(const SequentialArguments& arguments, const float* constants) {
+PIXVOX_INLINE void run_pass(const SequentialArguments& arguments, const float* constants,
+                            const LayerArrays* parameters) {
   const int tiles = divide_up(arguments.rows, group_warps * plan.warp_samples());
   const int stride = gridDim.x * plan.groups;
   const int passes = divide_up(tiles - int64_t{blockIdx.x} * plan.groups, stride);
   const int group = gpu::warp_in_block() / group_warps;
   const int first = streams ? blockIdx.x * plan.groups + group : group * gridDim.x + blockIdx.x;
   WarpPass pass(arguments, constants, passes);
+  pass.prefetch(first);
+  load_resident(arguments.staged, parameters);
   const int end = streams ? round_up(tiles, plan.groups) : tiles;
   for (int tile = first; tile < end; tile += stride) {
     pass.prefetch(tile + stride);

@@ -31,9 +31,10 @@ class EightRows {
 
   PIXVOX_INLINE void start_filling_buffer() const {
     if constexpr (is_buffered) {
-      for (int done = 16 * lane(); done < 8 * row_bytes; done += 16 * warp_size) {
-        const int bytes = lesser(greater(this->bytes() - done, 0), 16);
-        if (bytes) gpu::copy_16_async(shared_address(buffer_ + done), start_ + done, bytes);
+#pragma unroll 4
+      for (int done = 16 * lane(); done < bytes(); done += 16 * warp_size) {
+        gpu::copy_16_async(shared_address(buffered(done)), start_ + done,
+                           lesser(bytes() - done, 16));
       }
     }
   }
@@ -43,44 +44,42 @@ class EightRows {
       const int bytes = this->bytes(), whole = bytes / 16 * 16;
 #pragma unroll 4
       for (int done = 16 * lane(); done < whole; done += 16 * warp_size)
-        *reinterpret_cast<uint4*>(start_ + done) = *shared_pointer<uint4>(buffer_ + done);
+        *reinterpret_cast<uint4*>(start_ + done) = *shared_pointer<uint4>(buffered(done));
       if (const int done = whole + 2 * lane(); done < bytes)
-        *reinterpret_cast<uint16_t*>(start_ + done) = *shared_pointer<uint16_t>(buffer_ + done);
+        *reinterpret_cast<uint16_t*>(start_ + done) =
+            *shared_pointer<uint16_t>(buffered(whole) + 2 * lane());
     }
   }
 
   // This lane's two values of the quadrant that starts at `column`.
   PIXVOX_INLINE float2 read(int column) const {
     if constexpr (!is_given) return {};
-    const char* address = address_of(column);
     if constexpr (moves_pairs && size == 4) {
-      return has(column) ? *reinterpret_cast<const float2*>(address) : float2{};
+      return has(column) ? at<float2>(column) : float2{};
     } else if constexpr (moves_pairs) {
-      return unpacked<is_f16>(has(column) ? *reinterpret_cast<const uint32_t*>(address) : 0);
+      return unpacked<is_f16>(has(column) ? at<uint32_t>(column) : 0);
     } else if constexpr (size == 4) {
-      const float* values = reinterpret_cast<const float*>(address);
-      return {has(column) ? values[0] : 0, has(column + 1) ? values[1] : 0};
+      return {has(column) ? at<float>(column) : 0, has(column + 1) ? at<float>(column + 1) : 0};
     } else {
-      const uint16_t* values = reinterpret_cast<const uint16_t*>(address);
-      const uint32_t first = has(column) ? values[0] : 0, second = has(column + 1) ? values[1] : 0;
+      const uint32_t first = has(column) ? at<uint16_t>(column) : 0,
+                     second = has(column + 1) ? at<uint16_t>(column + 1) : 0;
       return unpacked<is_f16>(first | second << 16);
     }
   }
 
   PIXVOX_INLINE void write(int column, float first, float second) const {
     if constexpr (!is_given) return;
-    char* address = address_of(column);
     if constexpr (moves_pairs && size == 4) {
-      if (has(column)) *reinterpret_cast<float2*>(address) = {first, second};
+      if (has(column)) at<float2>(column) = {first, second};
     } else if constexpr (moves_pairs) {
-      if (has(column)) *reinterpret_cast<uint32_t*>(address) = packed<is_f16>(first, second);
+      if (has(column)) at<uint32_t>(column) = packed<is_f16>(first, second);
     } else if constexpr (size == 4) {
-      if (has(column)) reinterpret_cast<float*>(address)[0] = first;
-      if (has(column + 1)) reinterpret_cast<float*>(address)[1] = second;
+      if (has(column)) at<float>(column) = first;
+      if (has(column + 1)) at<float>(column + 1) = second;
     } else {
       const uint32_t bits = packed<is_f16>(first, second);
-      if (has(column)) reinterpret_cast<uint16_t*>(address)[0] = bits;
-      if (has(column + 1)) reinterpret_cast<uint16_t*>(address)[1] = bits >> 16;
+      if (has(column)) at<uint16_t>(column) = bits;
+      if (has(column + 1)) at<uint16_t>(column + 1) = bits >> 16;
     }
   }
 
@@ -100,10 +99,26 @@ class EightRows {
     return lane() / 4 < n_rows_ && (column + 7 <= Columns || column + lane() % 4 * 2 < Columns);
   }
 
-  PIXVOX_INLINE char* address_of(int column) const {
-    char* row = (is_buffered ? shared_pointer<char>(buffer_) : start_) + lane() / 4 * row_bytes;
-    if (is_features) return row + (column / 2 + lane() % 4) * pitch_ * 2 * size;
-    return row + lane() % 4 * 2 * size + column * size;
+  // In the buffer, rows are moved apart by a multiple of 16 bytes, which spreads them over the
+  // banks. A piece of 16 bytes moves with the row that it starts in.
+  static constexpr int row_gap = (8 * size + 8 - row_bytes) & max_row_gap;
+
+  PIXVOX_INLINE int buffered(uint32_t piece) const {
+    return buffer_ + piece + piece / row_bytes * row_gap;
+  }
+
+  template <class T>
+  PIXVOX_INLINE T& at(int column) const {
+    const int row = lane() / 4, own = lane() % 4 * 2;
+    if constexpr (is_buffered) {
+      const bool is_in_earlier_piece =
+          column < 8 && (own + column) * size < (-row * row_bytes & 15);
+      return *shared_pointer<T>(buffer_ + row * (row_bytes + row_gap) + own * size + column * size -
+                                (is_in_earlier_piece ? row_gap : 0));
+    }
+    char* first = start_ + row * row_bytes;
+    return *reinterpret_cast<T*>(is_features ? first + (column + own) / 2 * pitch_ * 2 * size
+                                             : first + own * size + column * size);
   }
 
   const int64_t pitch_;

@@ -51,17 +51,23 @@ template <int Run, bool Backward>
 PIXVOX_INLINE void stage_tile(char* matrices, const Reals& weights, int repeat, int index) {
   using P = Product<Run, Backward>;
   constexpr LayerPlan layer = layers[Run];
-  if (index >= P::result_tiles * P::sum_tiles || (streams && !P::is_needed)) return;
+  if (streams && !P::is_needed) return;
   const int result = index / P::sum_tiles, term = index % P::sum_tiles;
   FloatTile tile;
+  const auto load = [&](const auto* values) {
 #pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    const int row = 16 * result + gpu::quadrant_row(i / 2);
-    const int column = 16 * term + gpu::quadrant_column(i / 2) + i % 2;
-    const int output = Backward ? column : row, input = Backward ? row : column;
-    const bool is_inside = output < layer.outputs && input < layer.inputs;
-    tile.values[i] = is_inside ? weights[int64_t{output} * layer.inputs + input] : 0;
-  }
+    for (int i = 0; i < 8; ++i) {
+      const int row = 16 * result + gpu::quadrant_row(i / 2);
+      const int column = 16 * term + gpu::quadrant_column(i / 2) + i % 2;
+      const int output = Backward ? column : row, input = Backward ? row : column;
+      const bool is_inside = output < layer.outputs && input < layer.inputs;
+      const float value = widened(values[is_inside ? output * layer.inputs + input : 0]);
+      tile.values[i] = is_inside ? value : 0;
+    }
+  };
+  weights.dtype == DType::f32   ? load(static_cast<const float*>(weights.data))
+  : weights.dtype == DType::f16 ? load(static_cast<const __half*>(weights.data))
+                                : load(static_cast<const __nv_bfloat16*>(weights.data));
   const Operand operand = operand_of(tile);
   const auto store = [&](const auto& panel, int step, int row) {
 #pragma unroll
@@ -78,31 +84,42 @@ PIXVOX_INLINE void stage_tile(char* matrices, const Reals& weights, int repeat, 
   }
 }
 
-// blockIdx.y is the layer, and blockIdx.z the direction.
-PIXVOX_INLINE void stage_weights(char* staged, const LayerArrays& arrays) {
+// Each of `threads` threads calls this, to stage one layer in one direction.
+PIXVOX_INLINE void stage_layer(char* staged, const LayerArrays& arrays, int index, bool backward,
+                               int thread, int threads) {
   for_each_constant<n_runs>([&](auto run) {
     constexpr int Run = decltype(run)::value;
     constexpr LayerPlan layer = layers[Run];
-    const int repeat = blockIdx.y - layer.first, thread = blockIdx.x * blockDim.x + threadIdx.x;
+    constexpr int width = 16 * layer.output_tiles, tiles = layer.input_tiles * layer.output_tiles;
+    const int repeat = index - layer.first;
     if (repeat < 0 || repeat >= layer.repeats) return;
-    char* matrices = staged + plan.bias_bytes;
-    if (streams && blockIdx.z)
-      return stage_tile<Run, true>(matrices, arrays.weights, repeat, thread / warp_size);
-    stage_tile<Run, false>(matrices, arrays.weights, repeat, thread / warp_size);
-    constexpr int width = 16 * layer.output_tiles;
-    if (layer.has_bias && thread < width) {
-      reinterpret_cast<float*>(staged)[layer.bias_offset + repeat * width + thread] =
-          thread < layer.outputs ? arrays.bias[thread] : 0;
+    for (int tile = thread / warp_size; tile < tiles; tile += threads / warp_size) {
+      streams&& backward
+          ? stage_tile<Run, true>(staged + plan.bias_bytes, arrays.weights, repeat, tile)
+          : stage_tile<Run, false>(staged + plan.bias_bytes, arrays.weights, repeat, tile);
     }
+    float* bias = reinterpret_cast<float*>(staged) + layer.bias_offset + repeat * width;
+    for (int i = threads - 1 - thread; layer.has_bias && !backward && i < width; i += threads)
+      bias[i] = i < layer.outputs ? arrays.bias[i] : 0;
   });
 }
 
-// The whole block copies the biases, and resident matrices, to the start of shared memory.
-PIXVOX_INLINE void load_resident(const char* staged) {
-  constexpr int bytes = plan.bias_bytes + (streams ? 0 : plan.matrix_bytes);
-  for (int done = 16 * threadIdx.x; done < bytes; done += 16 * blockDim.x)
-    gpu::copy_16_async(shared_address(done), staged + done);
-  gpu::wait_for_async_copies();
+// The whole block brings the biases, and resident matrices, to the start of shared memory.
+PIXVOX_INLINE void load_resident(const char* staged, const LayerArrays* parameters) {
+  if constexpr (plan.stages_in_block) {
+    // Layers start at different warps, so that their loads overlap.
+    constexpr int threads = plan.groups * group_warps * warp_size;
+    constexpr int shift = greater(threads / n_layers / warp_size, 1) * warp_size;
+#pragma unroll
+    for (int i = 0; i < n_layers; ++i)
+      stage_layer(shared_pointer<char>(0), parameters[i], i, false,
+                  (threadIdx.x + i * shift) % threads, threads);
+  } else {
+    constexpr int bytes = plan.bias_bytes + (streams ? 0 : plan.matrix_bytes);
+    for (int done = 16 * threadIdx.x; done < bytes; done += 16 * blockDim.x)
+      gpu::copy_16_async(shared_address(done), staged + done);
+    gpu::wait_for_async_copies();
+  }
   publish_stores();
   __syncthreads();
 }
@@ -110,7 +127,7 @@ PIXVOX_INLINE void load_resident(const char* staged) {
 template <bool Streams = streams>
 class Weights {
  public:
-  PIXVOX_INLINE Weights(const char* staged, int) { load_resident(staged); }
+  PIXVOX_INLINE Weights(const char*, int) {}
 
   template <class P, int Steps>
   PIXVOX_INLINE void multiply(FloatTile* sums, Operand (&left)[Steps], int repeat, int block,
@@ -127,9 +144,7 @@ class Weights<true> {
  public:
   PIXVOX_INLINE Weights(const char* staged, int passes)
       : ring_(shared_address(plan.bias_bytes), passes * stages_per_pass,
-              Source{staged + plan.bias_bytes}) {
-    load_resident(staged);
-  }
+              Source{staged + plan.bias_bytes}) {}
 
   template <class P, int Steps>
   PIXVOX_INLINE void multiply(FloatTile* sums, Operand (&left)[Steps], int, int, int) {

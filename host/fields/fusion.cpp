@@ -7,7 +7,7 @@ namespace pixvox::fields {
 namespace {
 
 // For a smaller batch, a compiled kernel saves too little to be worth compiling.
-constexpr int64_t min_rows_to_compile = 1 << 15;
+constexpr int64_t min_rows_to_compile = 1 << 15, min_rows_to_fuse = 1 << 11;
 
 std::string device_value(const MlpShape& shape) {
   return "MlpShape" +
@@ -30,14 +30,16 @@ std::string device_value(const MlpPlan& plan) {
 
 }  // namespace
 
-bool Fusion::compiles(int64_t rows) const {
+bool Fusion::compiles(int64_t rows, bool has_built_in) const {
   const FusionMode wanted = mode;
   return wanted == FusionMode::on ||
-         (wanted == FusionMode::automatic && rows >= min_rows_to_compile);
+         (wanted == FusionMode::automatic &&
+          rows >= (has_built_in ? min_rows_to_compile : min_rows_to_fuse));
 }
 
-const SequentialKernels* Fusion::kernels(const SequentialPass& pass, Device gpu) {
-  if (!compiles(pass.rows)) return nullptr;
+const SequentialKernels* Fusion::kernels(const SequentialPass& pass, bool has_built_in,
+                                         Device gpu) {
+  if (!compiles(pass.rows, has_built_in)) return nullptr;
   const SequentialKernels* found = sequential_kernels(pass, gpu, mode == FusionMode::on);
   if (!found) mode = FusionMode::off;
   return found && found->plan.groups ? found : nullptr;
@@ -45,7 +47,7 @@ const SequentialKernels* Fusion::kernels(const SequentialPass& pass, Device gpu)
 
 MlpKernel Fusion::kernel(KernelVariant variant, int64_t rows, Device gpu) {
   const bool is_requested = mode == FusionMode::on;
-  if (compiles(rows)) {
+  if (compiles(rows, true)) {
     // Unless the user asks, grids and plain inputs stay out of the network's kernel: a grid is
     // faster a level at a time, and plain inputs are faster packed as features.
     variant.encodes &= is_requested || (!encoding_->n_params() && !encoding_->is_plain());

@@ -15,6 +15,8 @@ struct GeneralNetwork {
   Reals weights;  // in the dtype that the network computes in
   int64_t rows;
 
+  bool has_built_in() const { return shape.is_fusable() && weights.dtype == DType::f16; }
+
   bool forward(const SampleMatrix& inputs, const Rows& out, Scratch scratch) const;
 
   // Each result may be null.

@@ -3,13 +3,14 @@
 #include "module_pass.h"
 #include "pixvox/fields/initialize.h"
 #include "pixvox/fields/layered.h"
+#include "pixvox/fields/wide_network.h"
 
 namespace pixvox::fields {
 namespace {
 
 // Inference goes through a batch in pieces whose features stay in the last-level cache.
 int64_t inference_rows(Device device, int64_t row_bytes) {
-  const int64_t rows = (device.is_gpu() ? 16 << 20 : 8 << 20) / greater<int64_t>(row_bytes, 1);
+  const int64_t rows = (device.is_gpu() ? 20 << 20 : 8 << 20) / greater<int64_t>(row_bytes, 1);
   return round_up(greater<int64_t>(rows, device.is_gpu() ? 1 << 18 : 1 << 12),
                   Features::warp_tile_rows);
 }
@@ -71,6 +72,7 @@ void Module::initialize(uint64_t seed, uint64_t first_draw, float scale, const A
 int64_t Module::context_bytes(int64_t rows, DType params, Device device) const {
   const bool is_fused =
       network_ && network_->is_fusable() && fusion_->mode == FusionMode::on && device.is_gpu();
+  if (network_ && runs_on_blas(*network_, device)) return wide_saved_bytes(*network_, params, rows);
   if (!network_ || !encoding_->n_params() || is_fused) return 0;
   return Features::shaped(computed_type(params, device), rows, network_->n_inputs).bytes();
 }
@@ -107,6 +109,8 @@ void Module::forward(const Inputs& in, const Array& out, Scratch scratch,
       own.launch(MlpForward{pass.network_pass(features, *kernel), outputs.from(first)});
     } else if (!network_) {
       own.launch(UnpackRows{features, outputs.from(first)});
+    } else if (pass.is_wide) {
+      wide_forward({pass.network_pass(features), outputs.from(first)}, pass.context(), own);
     } else if (!pass.general_network().forward(SampleMatrix::of(features), outputs.from(first),
                                                own)) {
       layered_forward({pass.network_pass(features), outputs.from(first)}, network_->n_hidden_layers,
@@ -179,11 +183,11 @@ void Module::backward(const Inputs& in, const Backward& given, const Gradients& 
   }
 
   const Features features = pass.place_features(scratch);
-  if (!pass.has_context()) pass.encode({features}, nullptr, scratch);
+  if (!pass.context()) pass.encode({features}, nullptr, scratch);
   Features gradient{};
   if (pass.needs_feature_gradient(out)) {
     const DType dtype = pass.dtype == DType::f16 ? DType::f16 : DType::f32;
-    gradient = !pass.has_context() && dtype == pass.dtype
+    gradient = (!pass.context() || pass.is_wide) && dtype == pass.dtype
                    ? features
                    : take_features(scratch, dtype, pass.rows, pass.columns());
     if (dtype == DType::f16)
@@ -197,6 +201,8 @@ void Module::backward(const Inputs& in, const Backward& given, const Gradients& 
                        network_clears && out.clears_params ? n_params() : 0};
   if (kernel) {
     scratch.launch(op);
+  } else if (pass.is_wide) {
+    wide_backward(op, pass.context(), scratch);
   } else if (!pass.general_network().backward(SampleMatrix::of(features), objective,
                                               {SampleMatrix::of(gradient), weight_gradient, loss},
                                               scratch)) {

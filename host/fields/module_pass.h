@@ -5,6 +5,7 @@
 #include "pixvox/core/matrix.h"
 #include "pixvox/fields/layer.h"
 #include "pixvox/fields/module.h"
+#include "pixvox/fields/wide_network.h"
 
 namespace pixvox::fields {
 
@@ -55,6 +56,7 @@ class Module::Pass {
   Pass(const Module& module, const Inputs& in, DType precision, const Scratch& scratch)
       : rows(in.inputs.view.shape[0]),
         dtype(computed_type(precision, scratch.stream().device)),
+        is_wide(module.network_ && runs_on_blas(*module.network_, scratch.stream().device)),
         module_(module),
         encoding_(*module.encoding_),
         inputs_(use_rows(in.inputs, scratch.call())),
@@ -65,6 +67,7 @@ class Module::Pass {
 
   int64_t rows;
   const DType dtype;
+  const bool is_wide;
 
   void convert_params(Scratch& scratch) {
     params_ = as_type(dtype, params_, module_.n_params(), scratch);
@@ -86,11 +89,12 @@ class Module::Pass {
   }
 
   int columns() const { return module_.network_ ? module_.network_->n_inputs : encoding_.width(); }
-  bool has_context() const { return context_; }
+  // It holds the features, or all of a wide network's activations.
+  void* context() const { return context_; }
 
   Features place_features(Scratch& scratch) const {
     Features features = Features::shaped(dtype, rows, columns());
-    features.values.data = context_ ? context_ : scratch.take(features.bytes());
+    features.values.data = context_ && !is_wide ? context_ : scratch.take(features.bytes());
     return features;
   }
 
@@ -110,13 +114,12 @@ class Module::Pass {
   // The inputs, if the general network is to read them as they are. For a narrow network, packing
   // them as features would take longer than the layers do.
   SampleMatrix direct_inputs(Device device) const {
-    if (!module_.network_ || !encoding_.is_plain() || !device.is_gpu() ||
-        !module_.fusion_->compiles(rows))
-      return {};
+    if (!module_.network_ || !encoding_.is_plain() || !device.is_gpu()) return {};
     const MlpShape& shape = *module_.network_;
-    const bool has_faster_kernel =
-        shape.is_fusable() && dtype == DType::f16 && shape.n_neurons > 64;
-    return has_faster_kernel ? SampleMatrix{} : SampleMatrix::of(inputs_);
+    const bool has_built_in = shape.is_fusable() && dtype == DType::f16;
+    const bool is_faster = shape.n_neurons <= (has_built_in ? 64 : max_sequential_width);
+    return is_faster && module_.fusion_->compiles(rows, has_built_in) ? SampleMatrix::of(inputs_)
+                                                                      : SampleMatrix{};
   }
 
   MlpPass network_pass(const Features& features, const MlpKernel& kernel = {}) const {

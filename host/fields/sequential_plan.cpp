@@ -7,7 +7,8 @@
 namespace pixvox::fields {
 namespace {
 
-constexpr int max_groups = 4, max_stages = 8, max_distinct_layers = 12;
+constexpr int max_groups = 8, max_stages = 8, max_distinct_layers = 12;
+constexpr int max_tiles_staged_in_block = 48;
 // The outputs and the input gradient may have any width, and are computed in blocks.
 constexpr int max_end_block_tiles = 9;
 // Registers for addresses, counters and an activation's temporaries.
@@ -64,7 +65,8 @@ class Planner {
         if (formats[i].layout != SampleLayout::buffered) continue;
         if (choices_.buffers_rows) {
           plan_.buffer_bytes =
-              greater(plan_.buffer_bytes, 16 * matrices[i].columns * formats[i].value_bytes());
+              greater(plan_.buffer_bytes,
+                      16 * (matrices[i].columns * formats[i].value_bytes() + max_row_gap));
         } else {
           formats[i].layout = SampleLayout::singles;
         }
@@ -167,6 +169,8 @@ class Planner {
       }
     }
     plan_.bias_bytes = round_up(plan_.bias_bytes, 128);
+    plan_.stages_in_block = !choices_.streams &&
+                            plan_.matrix_bytes <= max_tiles_staged_in_block * plan_.operand_bytes();
     if (!choices_.streams) return;
     for (auto layer = layers_.rbegin(); layer != layers_.rend(); ++layer)
       stream(layer->backward, layer->repeats, layer->input_tiles, layer->output_tiles);
@@ -243,7 +247,8 @@ class Planner {
   bool fits(int groups) {
     const int warps = groups * group_warps;
     const int saved_bytes = plan_.sums == WeightSums::on_chip ? warps * plan_.saved_bytes : 0;
-    const int exchange_bytes = 128, buffers_bytes = round_up(warps * plan_.buffer_bytes, 128);
+    const int exchange_bytes = 32 * max_groups,
+              buffers_bytes = round_up(warps * plan_.buffer_bytes, 128);
     int weight_bytes = plan_.matrix_bytes;
     if (choices_.streams) {
       const int room = plan_.shared_limit - plan_.bias_bytes - exchange_bytes - buffers_bytes -
@@ -255,7 +260,9 @@ class Planner {
     plan_.exchange_offset = plan_.bias_bytes + weight_bytes;
     plan_.buffers_offset = plan_.exchange_offset + exchange_bytes;
     plan_.saved_offset = plan_.buffers_offset + buffers_bytes;
-    plan_.shared_bytes = plan_.saved_offset + saved_bytes;
+    // At the end, sums on chip pass through shared memory from group to group.
+    const int sum_bytes = 128 * sizeof(float) * (8 * plan_.sum_tiles + 2 * plan_.bias_sums);
+    plan_.shared_bytes = greater(plan_.saved_offset + saved_bytes, sum_bytes);
     return plan_.shared_bytes <= plan_.shared_limit;
   }
 

@@ -41,17 +41,17 @@ std::string device_value(const LayerPlan& layer) {
 
 std::string device_value(const SequentialPlan& plan) {
   const Ends<SampleFormat>& formats = plan.formats;
-  return braced(
-      enumerator("Precision", plan.precision),
-      literals(plan.scales_gradient, plan.uses_wgmma, plan.input_columns),
-      braced(device_value(formats.inputs), device_value(formats.outputs),
-             device_value(formats.output_gradient), device_value(formats.input_gradient)),
-      enumerator("WeightSums", plan.sums),
-      literals(plan.groups, plan.holds_in_registers, plan.derivatives_in_registers,
-               plan.held_offset, plan.private_slots, plan.sum_tiles, plan.bias_sums,
-               plan.gradient_size, plan.saved_bytes, plan.bias_bytes, plan.matrix_bytes,
-               plan.stages, plan.stage_bytes, plan.exchange_offset, plan.buffers_offset,
-               plan.buffer_bytes, plan.saved_offset, plan.shared_bytes, plan.shared_limit));
+  return braced(enumerator("Precision", plan.precision),
+                literals(plan.scales_gradient, plan.uses_wgmma, plan.input_columns),
+                braced(device_value(formats.inputs), device_value(formats.outputs),
+                       device_value(formats.output_gradient), device_value(formats.input_gradient)),
+                enumerator("WeightSums", plan.sums),
+                literals(plan.groups, plan.holds_in_registers, plan.derivatives_in_registers,
+                         plan.held_offset, plan.private_slots, plan.sum_tiles, plan.bias_sums,
+                         plan.gradient_size, plan.saved_bytes, plan.bias_bytes, plan.matrix_bytes,
+                         plan.stages, plan.stage_bytes, plan.exchange_offset, plan.buffers_offset,
+                         plan.buffer_bytes, plan.saved_offset, plan.shared_bytes, plan.shared_limit,
+                         plan.stages_in_block));
 }
 
 // All that the plan depends on.

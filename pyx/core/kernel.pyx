@@ -22,3 +22,19 @@ cdef cbool call_compiler(
 
 def set_compiler(compiler):
     cpp.use_compiler(compiler, call_compiler)
+
+
+cdef cbool call_finder(void* finder, string& path) noexcept with gil:
+    cdef bytes result
+    try:
+        result = (<object>finder)()
+        path.assign(<const char*>result, <size_t>len(result))
+        return True
+    except BaseException as error:
+        failure = error
+    PyErr_SetObject(type(failure), failure)
+    return False
+
+
+def set_blas_finder(finder):
+    cpp.use_blas_finder(finder, call_finder)

@@ -190,6 +190,8 @@ cdef extern from "cpp/python_bridge.h" namespace "pixvox::python":
     ctypedef cbool (*CompilerCall)(void*, const string&, int, cbool, string&) noexcept nogil
     Allocator as_allocator(object, AllocatorCall) except +translate
     void use_compiler(object, CompilerCall) except +translate
+    ctypedef cbool (*FinderCall)(void*, string&) noexcept
+    void use_blas_finder(object, FinderCall) except +translate
 
 cdef extern from "cpp/dlpack_bridge.h":
     struct DLPackExchangeAPI

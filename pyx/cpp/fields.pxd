@@ -218,7 +218,7 @@ cdef extern from "pixvox/fields/module.h" namespace "pixvox::fields" nogil:
         vector[pair[int, int]] layer_sizes() except +translate
         Fusion* fusion()
         void initialize(uint64_t, uint64_t, float, const Array&, const Stream&) except +translate
-        int64_t context_bytes(int64_t, DType, Device)
+        int64_t context_bytes(int64_t, DType, Device) except +translate
         void forward(const Inputs&, const Array&, Scratch, DType) except +translate
         void activations(const Inputs&, int, const Array&, Scratch) except +translate
         void backward(const Inputs&, const Backward&, const Gradients&, Scratch) except +translate

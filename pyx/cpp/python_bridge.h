@@ -6,6 +6,7 @@
 
 #include <memory>
 
+#include "pixvox/core/blas.h"
 #include "pixvox/core/error.h"
 #include "pixvox/core/kernel.h"
 #include "pixvox/core/storage.h"
@@ -79,6 +80,18 @@ inline void use_compiler(PyObject* compiler, CompilerCall call) {
     if (!entering_python([&] { return call(held.get(), source, capability, is_requested, code); }))
       fail(ErrorKind::device, "the compiler failed");
     return code;
+  });
+}
+
+// `call` sets a Python exception and returns false if the finder raises one.
+using FinderCall = bool (*)(void* finder, std::string& path);
+
+inline void use_blas_finder(PyObject* finder, FinderCall call) {
+  set_blas_finder([held = hold(finder), call] {
+    std::string path;
+    if (!entering_python([&] { return call(held.get(), path); }))
+      fail(ErrorKind::device, "the search for cuBLAS failed");
+    return path;
   });
 }
 

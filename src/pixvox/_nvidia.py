@@ -82,3 +82,15 @@ def find_headers(beside: Library, major: int) -> Path | None:
             if versioned.exists() and version.search(versioned.read_bytes()):
                 return folder
     return None
+
+
+def find_cublas() -> Library | None:
+    return find("cublas", loadable_cuda_majors())
+
+
+def _cublas_path() -> bytes:
+    library = find_cublas()
+    return os.fsencode(library.path) if library else b""
+
+
+_core.set_blas_finder(_cublas_path)

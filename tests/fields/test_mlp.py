@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -12,6 +14,7 @@ from support import (
     network_tolerance,
     on,
     poisoned,
+    run_python,
 )
 
 
@@ -251,3 +254,84 @@ def test_a_trainer_takes_a_network_with_biases(path, rng, precision, encoding):
     for _ in range(30):
         trainer.step(x, targets)
     assert trainer.read_loss() < 0.9 * loss
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize(
+    ("n_neurons", "n_hidden_layers", "activation", "n_outputs"),
+    [(512, 1, "ReLU", 3), (261, 4, "SiLU", 17), (1, 0, "ReLU", 300)],
+)
+def test_networks_too_wide_to_fuse(
+    device, rng, precision, n_neurons, n_hidden_layers, activation, n_outputs
+):
+    shape = {"n_neurons": n_neurons, "n_hidden_layers": n_hidden_layers}
+    network = MLP(**shape, activation=activation, output_activation="Tanh", bias=True)
+    if activation == "ReLU" and precision == "bfloat16":
+        # No sample stays clear of 512 kinks by what bfloat16 rounds.
+        network = dataclasses.replace(network, activation="Softplus")
+    field, params = lively_field(
+        device, rng, 3, n_outputs, SMALL_GRID, network, precision=precision
+    )
+    check_field_against_oracle(device, rng, field, params, n=517, magnitude=1e-12)
+
+    x, targets = (
+        oracle.away_from_kinks(field, params, rng, 301),
+        rng.random((301, n_outputs), np.float32),
+    )
+    trainer = Trainer(field, loss=L2())
+    trainer.backward(x, targets)
+    loss, gradient = oracle.loss_and_gradient(field, L2(), x, targets, params)
+    assert_close(trainer.read_loss(), loss, network_tolerance(device, precision))
+    assert_close(trainer.get_gradient(), gradient, network_tolerance(device, precision))
+
+
+def test_a_wide_network_reuses_the_activations_that_it_saved(device, rng):
+    network = MLP(n_neurons=300, n_hidden_layers=3, activation="Tanh", bias=True)
+    field, params = lively_field(device, rng, 5, 2, Identity(), network)
+    x, g = on(device, rng.random((1001, 5))), on(device, rng.normal(size=(1001, 2)))
+    params = on(device, params, np.float32 if device == "cpu" else np.float16)
+
+    y, context = field._model.forward(x, params, keeps=True)
+
+    assert_close(y, field(x), 0)
+    for _ in range(2):
+        gradients = field._model.backward(x, params, g, context=context)
+        for got, want in zip(gradients, field.backward(x, g), strict=True):
+            assert_close(got, want, 0)
+
+
+def test_a_wide_network_in_several_chunks_equals_its_parts(cuda, rng):
+    network = MLP(n_neurons=1024, n_hidden_layers=2, activation="Tanh", bias=True)
+    field, _ = lively_field(cuda, rng, 2, 3, Identity(), network)
+    x, g = rng.random((300_001, 2), np.float32), rng.normal(size=(300_001, 3))
+
+    y, whole = field(on(cuda, x)), field.backward(on(cuda, x), on(cuda, g))
+
+    pieces = [
+        (on(cuda, a), on(cuda, b))
+        for a, b in zip(np.array_split(x, 7), np.array_split(g, 7), strict=True)
+    ]
+    parts = [field.backward(*piece) for piece in pieces]
+    assert_close(y, np.concatenate([field(a).numpy() for a, _ in pieces]), 1e-3)
+    assert_close(whole.params, sum(part.params.numpy() for part in parts), 1e-3)
+    assert_close(whole.inputs, np.concatenate([part.inputs.numpy() for part in parts]), 1e-3)
+
+
+@pytest.mark.parametrize("finds_cublas", [False, True])
+def test_a_wide_network_trains_in_a_new_process_with_or_without_cublas(cuda, finds_cublas):
+    code = f"""
+import numpy as np
+from pixvox import _core
+from pixvox.fields import L2, MLP, Adam, Field, Identity, Trainer
+if not {finds_cublas}:
+    _core.set_blas_finder(bytes)
+network = MLP(n_neurons=300, n_hidden_layers=2, bias=True)
+trainer = Trainer(Field(2, 1, encoding=Identity(), network=network), loss=L2(), optimizer=Adam())
+x = np.random.default_rng(0).random((1001, 2), np.float32)
+for _ in range(100):
+    trainer.step(x, x[:, :1] * x[:, 1:])
+print(trainer.read_loss())
+"""
+    result = run_python(code)
+    assert result.returncode == 0, result.stderr
+    assert float(result.stdout) < 1e-3

@@ -21,7 +21,7 @@ SIZES = 6, 24, 20, 5
 
 @pytest.fixture
 def device(device, request, monkeypatch):
-    monkeypatch.setattr(_fused_mlp, "_pays_on_cpu", lambda layers, kind: kind == "float32")
+    monkeypatch.setattr(_fused_mlp, "_pays_on_cpu", lambda *_: True)
     if device != "cpu":
         request.getfixturevalue("torch_cuda"), request.getfixturevalue("nvrtc")
         if _core.gpu_properties(device)["compute_capability"] < 80:
@@ -279,5 +279,6 @@ def test_it_is_captured_in_a_graph(torch_cuda, nvrtc):
 
 
 def test_the_cpu_takes_the_faster_of_its_kernel_and_pytorchs_layers():
-    assert is_fused(check(network((32, 64, 64, 4)), "cpu", "float32", order=1))
-    assert not is_fused(check(network((32, 64, 4), nn.Softplus), "cpu", "float32", order=1))
+    assert is_fused(check(network((32, 64, 64, 4)), "cpu", "float32", order=1, n=20_000))
+    assert not is_fused(fuse_mlp(network((32, 64, 64, 4)))(torch.rand(100, 32)))
+    assert not is_fused(fuse_mlp(network((32, 64, 4), nn.Softplus))(torch.rand(20_000, 32)))

@@ -105,7 +105,7 @@ def test_results_repeat_exactly(setting, name):
 )
 def test_generated_kernels_compile(monkeypatch, sizes, precision, order, capability, kibibytes):
     monkeypatch.delenv("PIXVOX_PLAN_AS", raising=False)
-    layers = _fused_mlp._Layers(network(sizes)).shapes()
+    layers = tuple(_fused_mlp._Layers(network(sizes)).shapes)
     dtypes = "float32", precision
     source = _core.sequential_source(layers, precision, order, dtypes, kibibytes << 10, capability)
     assert b"pixvox_pass" in _jit.compile_source(source, capability)

@@ -41,14 +41,16 @@ class Fusion {
   // A failed compilation turns it off.
   std::atomic<FusionMode> mode = FusionMode::automatic;
 
-  bool compiles(int64_t rows) const;
+  // `has_built_in` says that a fused kernel is there without compiling, so that there is less to
+  // gain.
+  bool compiles(int64_t rows, bool has_built_in) const;
 
   // The kernel for this call. Its plan.warps is 0 if the network does not fit.
   // `variant.encodes` allows, but does not force, computing the encoding in the same kernel.
   MlpKernel kernel(KernelVariant variant, int64_t rows, Device gpu);
 
   // The same for the general network, which takes any shape and precision. Null if there are none.
-  const SequentialKernels* kernels(const SequentialPass& pass, Device gpu);
+  const SequentialKernels* kernels(const SequentialPass& pass, bool has_built_in, Device gpu);
 
   // Empty if the variant does not fit.
   std::string kernel_source(const KernelVariant& variant, const PlanTarget& target) const;

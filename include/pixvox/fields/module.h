@@ -21,7 +21,7 @@ class Module {
   int64_t n_params() const { return n_network_params() + encoding_->n_params(); }
   // The rows and columns of each matrix.
   std::vector<std::pair<int, int>> layer_sizes() const;
-  // Null unless the network can be fused.
+  // Null without a network.
   Fusion* fusion() const { return fusion_.get(); }
 
   // Skips the generator's first `first_draw` numbers.
@@ -37,7 +37,7 @@ class Module {
     Array context;    // optional: `context_bytes`, which `forward` fills and `backward` reads
   };
 
-  // The size of the features that `forward` can save for `backward`; 0 where recomputing them costs
+  // The size of what `forward` can save for `backward`; 0 where recomputing them costs
   // no more.
   int64_t context_bytes(int64_t rows, DType params, Device device) const;
 

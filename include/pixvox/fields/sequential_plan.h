@@ -16,6 +16,8 @@ enum class SampleLayout {
   buffered,  // row-major with an odd width: whole rows pass through shared memory
 };
 
+inline constexpr int max_row_gap = 112;  // bytes between buffered rows
+
 struct SampleFormat {
   SampleLayout layout;
   DType dtype;
@@ -88,6 +90,8 @@ struct SequentialPlan {
   // Shared memory starts with those. The rest are offsets, and bytes for each warp.
   int exchange_offset, buffers_offset, buffer_bytes, saved_offset, shared_bytes;
   int shared_limit;
+  // Whether the weights are so few that each block stages them itself, which saves a launch.
+  bool stages_in_block;
 
   PIXVOX_SHARED constexpr bool is_dual() const { return static_cast<bool>(formats.inputs[1]); }
   PIXVOX_SHARED constexpr bool runs_backward() const {

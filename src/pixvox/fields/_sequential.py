@@ -79,8 +79,9 @@ class SequentialSecondOrder(Operation):
 
 
 @functools.lru_cache(maxsize=256)
-def fits_gpu(layers: tuple[Layer, ...], precision: str, device: str) -> bool:
+def fits_gpu(layers: tuple[Layer, ...], precision: str, index: int) -> bool:
     """Tell whether kernels can be compiled there, even for the pass that needs the most room."""
+    device = f"cuda:{index}"
     if not _jit.supports_jit_fusion(device):
         return False
     gpu = _core.gpu_properties(device)

@@ -72,7 +72,7 @@ def _wanted(ctx: Any) -> tuple[bool, ...]:
     return tuple([is_used(node) for node, _ in ctx.next_functions])
 
 
-class FusedForward(torch.autograd.Function):
+class _FusedForward(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, forward: SequentialForward, *inputs: Tensor) -> Any:
         ctx.save_for_backward(*inputs)
@@ -92,6 +92,10 @@ class FusedForward(torch.autograd.Function):
         if torch.is_grad_enabled():
             return None, *_FusedBackward.apply(forward, backward, *inputs)  # type: ignore[no-untyped-call]
         return None, *_core.run(backward, inputs)
+
+
+# `Function.apply` spends microseconds in Python, all for torch.func, before it calls this.
+fused_forward: Any = super(torch.autograd.Function, _FusedForward).apply
 
 
 class _FusedBackward(torch.autograd.Function):

@@ -1,7 +1,7 @@
 """A user's own `nn.Sequential`, on fused kernels."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,12 +11,11 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from pixvox import _core
 from pixvox._ops import apply, is_compiling
 from pixvox.errors import ArgumentError, ArgumentTypeError
 from pixvox.fields._sequential import Layer, SequentialForward, fits_gpu
 from pixvox.torch._compilation import traced_by_operators
-from pixvox.torch._fused_autograd import FusedForward
+from pixvox.torch._fused_autograd import fused_forward
 from pixvox.torch._precision import allows_tf32, autocast_dtype, dtype_name
 
 # Each gives the activation's name and constant.
@@ -35,6 +34,9 @@ _LEAST_THRESHOLD = 15
 # These hooks only compute a layer's weights.
 _WEIGHT_HOOKS = WeightNorm, SpectralNorm, BasePruningMethod
 _DTYPES = torch.float16, torch.bfloat16, torch.float32
+_TENSORS = Tensor, nn.Parameter
+_LEAST_CPU_ROWS = 1 << 14
+_CPU_ACTIVATIONS = "None", "ReLU", "LeakyReLU"
 
 
 def _is_like(layer: Any, kind: Any) -> bool:
@@ -42,26 +44,8 @@ def _is_like(layer: Any, kind: Any) -> bool:
     return isinstance(layer, kind) and type(layer).forward is kind.forward
 
 
-def _flattened(sequential: nn.Module, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    # `named_children` would skip an activation that is used twice.
-    for name, layer in sequential._modules.items():
-        yield prefix + name, layer
-        if layer is not None and _is_like(layer, nn.Sequential):
-            yield from _flattened(layer, f"{prefix}{name}.")
-
-
 def _refusal(name: str, layer: object, expected: str) -> ArgumentError:
     return ArgumentError(f"layer {name} is {layer!r}; expected {expected}")
-
-
-def _activation_of(name: str, layer: Any) -> tuple[str, float]:
-    read = _ACTIVATIONS.get(type(layer))
-    if read is None:
-        kinds = ", ".join(kind.__name__ for kind in _ACTIVATIONS)
-        raise _refusal(name, layer, f"Linear, Sequential, Identity or one of {kinds}")
-    if type(layer) is nn.Softplus and not (layer.beta > 0 and layer.threshold >= _LEAST_THRESHOLD):
-        raise _refusal(name, layer, f"a positive beta, and a threshold from {_LEAST_THRESHOLD} on")
-    return read(layer)
 
 
 def _is_observed(layer: nn.Module) -> bool:
@@ -79,41 +63,49 @@ class _Layers:
 
     def __init__(self, sequential: nn.Module) -> None:
         self.linears: list[nn.Linear] = []
-        self.activations: list[str] = []
+        self.shapes: list[Layer] = []
         self.constants: list[float] = []
         self.is_observed = bool(modules._global_forward_hooks or modules._global_forward_pre_hooks)
-        for name, layer in _flattened(sequential):
-            if _is_like(layer, nn.Linear):
-                self._add_linear(name, layer)
-            elif type(layer) is not nn.Identity and not _is_like(layer, nn.Sequential):
-                activation, constant = _activation_of(name, layer)
-                if not self.linears or self.activations[-1] != "None":
-                    raise _refusal(name, layer, "a Linear layer before each activation")
-                self.activations[-1], self.constants[-1] = activation, float(constant)
+        self._add_children(sequential, "")
+
+    def _add_children(self, sequential: nn.Module, prefix: str) -> None:
+        layer: Any
+        # `named_children` would skip an activation that is used twice.
+        for name, layer in sequential._modules.items():
+            if type(layer) in _ACTIVATIONS:
+                self._add_activation(prefix + name, layer)
+            elif _is_like(layer, nn.Linear):
+                self._add_linear(prefix + name, layer)
+            elif _is_like(layer, nn.Sequential) or type(layer) is FusedMLP:
+                self._add_children(layer, f"{prefix}{name}.")
+            elif type(layer) is not nn.Identity:
+                kinds = ", ".join(kind.__name__ for kind in _ACTIVATIONS)
+                raise _refusal(prefix + name, layer, f"Linear, Sequential, Identity, {kinds}")
             self.is_observed = self.is_observed or _is_observed(layer)
 
     def _add_linear(self, name: str, layer: nn.Linear) -> None:
-        if self.linears and layer.in_features not in (0, self.linears[-1].out_features):
-            raise _refusal(name, layer, f"{self.linears[-1].out_features} inputs")
+        # A lazy layer has no inputs until it has run.
+        if self.shapes and layer.in_features not in (0, self.shapes[-1][1]):
+            raise _refusal(name, layer, f"{self.shapes[-1][1]} inputs")
+        has_bias = "bias" not in layer._parameters or layer._parameters["bias"] is not None
         self.linears.append(layer)
-        self.activations.append("None")
+        self.shapes.append((layer.in_features, layer.out_features, has_bias, "None"))
         self.constants.append(0.0)
 
-    def shapes(self) -> tuple[Layer, ...]:
-        return tuple(
-            [
-                (layer.in_features, layer.out_features, layer.bias is not None, activation)
-                for layer, activation in zip(self.linears, self.activations)  # noqa: B905
-            ]
-        )
+    def _add_activation(self, name: str, layer: Any) -> None:
+        if type(layer) is nn.Softplus and (layer.beta <= 0 or layer.threshold < _LEAST_THRESHOLD):
+            raise _refusal(name, layer, f"a positive beta and a threshold from {_LEAST_THRESHOLD}")
+        if not self.shapes or self.shapes[-1][3] != "None":
+            raise _refusal(name, layer, "a Linear layer before each activation")
+        activation, constant = _ACTIVATIONS[type(layer)](layer)
+        self.shapes[-1], self.constants[-1] = (*self.shapes[-1][:3], activation), float(constant)
 
-    def parameters(self) -> list[Tensor]:
+    def parameters(self) -> list[Any]:
         found = []
-        for layer in self.linears:
+        for layer, (_, _, has_bias, _) in zip(self.linears, self.shapes):  # noqa: B905
             for hook in layer._forward_pre_hooks.values():
                 hook(layer, ())
-            bias = layer.bias
-            found += [layer.weight] if bias is None else [layer.weight, bias]
+            found += [layer.weight, layer.bias] if has_bias else [layer.weight]
         return found
 
 
@@ -124,74 +116,70 @@ def _is_plain(x: object) -> bool:
     if x.is_nested or x.ndim == 0 or x.numel() == 0:
         return False
     return is_compiling() or not (
-        type(x) not in (Tensor, nn.Parameter)
+        type(x) not in _TENSORS
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
         or torch._C._is_tracing()
     )
 
 
-def _precision(dtype: torch.dtype, is_cuda: bool) -> str:
-    is_tf32 = dtype is torch.float32 and is_cuda and allows_tf32(torch.backends.cuda.matmul)
-    return "tfloat32" if is_tf32 else dtype_name(dtype)
+def _gpu_precision(layers: tuple[Layer, ...], dtype: torch.dtype, index: int) -> str | None:
+    is_tf32 = dtype is torch.float32 and allows_tf32(torch.backends.cuda.matmul)
+    precision = "tfloat32" if is_tf32 else dtype_name(dtype)
+    return precision if fits_gpu(layers, precision, index) else None
 
 
-def _choose_precision(
-    layers: tuple[Layer, ...], dtype: torch.dtype, device: torch.device
-) -> str | None:
+def _pays_on_cpu(layers: tuple[Layer, ...], rows: int) -> bool:
+    """PyTorch is faster while its activations stay in cache, and at exponentials."""
+    return rows >= _LEAST_CPU_ROWS and all(layer[3] in _CPU_ACTIVATIONS for layer in layers)
+
+
+def _precision(layers: tuple[Layer, ...], x: Tensor, dtype: torch.dtype) -> str | None:
     """None if PyTorch's layers are to run."""
-    precision = _precision(dtype, device.type == "cuda")
-    if device.type == "cuda":
-        return precision if fits_gpu(layers, precision, str(device)) else None
-    return precision if device.type == "cpu" and _pays_on_cpu(layers, precision) else None
+    if len(layers) < 2 or x.shape[-1] != layers[0][0] or any(0 in each[:2] for each in layers):
+        return None
+    if x.is_cuda and is_compiling():
+        from pixvox.torch import _graph
+
+        return _graph.constant(_gpu_precision, layers, dtype, x.device.index)
+    if x.is_cuda:
+        return _gpu_precision(layers, dtype, x.get_device())
+    is_taken = x.device.type == "cpu" and dtype is torch.float32
+    return "float32" if is_taken and _pays_on_cpu(layers, x.numel() // layers[0][0]) else None
 
 
-def _pays_on_cpu(layers: tuple[Layer, ...], precision: str) -> bool:
-    return len(layers) > 1 and precision == "float32" and all(min(n, m) for n, m, _, _ in layers)
+def _fused_call(network: _Layers, x: Tensor) -> tuple[SequentialForward, list[Tensor]] | None:
+    """None if PyTorch's layers are to run, as they do for any input that they would refuse."""
+    if network.is_observed or not _is_plain(x):
+        return None
+    layers, rounded = tuple(network.shapes), autocast_dtype(x)
+    precision = _precision(layers, x, rounded or x.dtype)
+    if precision is None:
+        return None
+    parameters, device, dtypes = network.parameters(), x.device, _DTYPES if rounded else [x.dtype]
+    for each in parameters:
+        if type(each) not in _TENSORS or each.dtype not in dtypes or each.device != device:
+            return None
+    # Autocast runs Softplus in float32.
+    result = torch.float32 if rounded and layers[-1][3] == "Softplus" else rounded or x.dtype
+    operation = SequentialForward(layers, tuple(network.constants), precision, dtype_name(result))
+    return operation, parameters
 
 
 class FusedMLP(nn.Sequential):
     """What `fuse_mlp` returns."""
 
     @traced_by_operators
-    def forward(self, input: Tensor) -> Tensor:  # noqa: A002
-        network = _Layers(self)
-        operation = None if network.is_observed else _operation_for(network, input)
-        if operation is None:
-            y: Tensor = super().forward(input)  # type: ignore[no-untyped-call]
-            return y
-        inputs = input, *network.parameters()
-        if is_compiling():
-            y = apply(operation, *inputs)[0]
-        elif torch.is_grad_enabled():
-            y = FusedForward.apply(operation, *inputs)  # type: ignore[no-untyped-call]
+    def forward(self, input: Tensor) -> Tensor:
+        call = _fused_call(_Layers(self), input)
+        y: Tensor
+        if call is None:
+            y = super().forward(input)  # type: ignore[no-untyped-call]
+        elif torch.is_grad_enabled() and not is_compiling():
+            y = fused_forward(call[0], input, *call[1])
         else:
-            y = _core.run(operation, inputs)[0]
+            y = apply(call[0], input, *call[1])[0]
         return y
-
-
-def _operation_for(network: _Layers, x: Tensor) -> SequentialForward | None:
-    """None if PyTorch's layers are to run, as they do for any input that they would refuse."""
-    if not network.linears or not _is_plain(x) or x.shape[-1] != network.linears[0].in_features:
-        return None
-    rounded = autocast_dtype(x)
-    for layer in network.linears:
-        stored = next(layer.parameters(), x)
-        is_accepted = stored.dtype is x.dtype if rounded is None else stored.dtype in _DTYPES
-        if not is_accepted or stored.device != x.device:
-            return None
-    layers, dtype = network.shapes(), rounded or x.dtype
-    if is_compiling():
-        from pixvox.torch import _graph
-
-        precision = _graph.constant(_choose_precision, layers, dtype, x.device)
-    else:
-        precision = _choose_precision(layers, dtype, x.device)
-    if precision is None:
-        return None
-    # Autocast runs Softplus in float32.
-    result = torch.float32 if rounded and network.activations[-1] == "Softplus" else dtype
-    return SequentialForward(layers, tuple(network.constants), precision, dtype_name(result))
 
 
 def fuse_mlp(sequential: nn.Sequential) -> FusedMLP:
