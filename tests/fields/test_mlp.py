@@ -295,9 +295,9 @@ def test_a_wide_network_reuses_the_activations_that_it_saved(device, rng):
 
     assert_close(y, field(x), 0)
     for _ in range(2):
-        gradients = field._model.backward(x, params, g, context=context)
-        for got, want in zip(gradients, field.backward(x, g), strict=True):
-            assert_close(got, want, 0)
+        of_params, of_inputs = field._model.backward(x, params, g, context=context)
+        assert_close(of_params, field.backward(x, g).params, 0)
+        assert_close(of_inputs, field.backward(x, g).inputs, 0)
 
 
 def test_a_wide_network_in_several_chunks_equals_its_parts(cuda, rng):
