@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import pixvox.compat.minkowski
+import pixvox.compat.spconv.pytorch
 import pixvox.compat.tinycudann
 from asv_bench import compare, report
 from asv_bench.benchmarks.workloads import WORKLOADS
@@ -74,11 +75,12 @@ def test_the_manuals_tables_are_those_of_the_filed_results():
 def drop_ins(monkeypatch):
     monkeypatch.setitem(sys.modules, "tinycudann", pixvox.compat.tinycudann)
     monkeypatch.setitem(sys.modules, "MinkowskiEngine", pixvox.compat.minkowski)
+    monkeypatch.setitem(sys.modules, "spconv", pixvox.compat.spconv)
     monkeypatch.setattr(fields, "WORKLOADS", {"small": WORKLOADS["small"]})
 
 
 @pytest.mark.usefixtures("drop_ins")
-@pytest.mark.parametrize("module", ["tinycudann", "MinkowskiEngine", "torch"])
+@pytest.mark.parametrize("module", ["tinycudann", "MinkowskiEngine", "spconv", "torch"])
 def test_a_peers_first_contests_agree(device, module):
     for make in peers.PEERS[module]:
         contest = next(make(Setting(device.partition(":")[0], 1000), module))
@@ -87,8 +89,8 @@ def test_a_peers_first_contests_agree(device, module):
 
 @pytest.mark.usefixtures("drop_ins")
 def test_our_drop_ins_are_not_taken_for_peers(capsys):
-    assert peers.main(["--peer", "tinycudann", "--peer", "MinkowskiEngine"]) == 0
-    assert capsys.readouterr().out.endswith("Not installed: tinycudann, MinkowskiEngine\n")
+    assert peers.main(["--peer=tinycudann", "--peer=MinkowskiEngine", "--peer=spconv"]) == 0
+    assert capsys.readouterr().out.endswith("Not installed: tinycudann, MinkowskiEngine, spconv\n")
 
 
 @pytest.mark.parametrize("wrong", [[1.0, 1.2], [1.0, math.nan], [1.0]])

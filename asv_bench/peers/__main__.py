@@ -21,8 +21,12 @@ PEERS = {
     "torch": [fields.eikonal, sparse.pruning, detection.layers, detection.convolutions],
     "torchvision": [detection.suppression],
 }
-# Each drop-in, and a method whose module tells pixvox's from the original.
-DROP_INS = {"tinycudann": "Network.forward", "MinkowskiEngine": "SparseTensor.__init__"}
+# Each drop-in, and a member whose module tells pixvox's from the original.
+DROP_INS = {
+    "tinycudann": "Network.forward",
+    "MinkowskiEngine": "SparseTensor.__init__",
+    "spconv": "ConvAlgo",
+}
 
 
 def is_installed(module: str) -> bool:
@@ -31,8 +35,8 @@ def is_installed(module: str) -> bool:
         return False
     if module not in DROP_INS:
         return True
-    method = operator.attrgetter(DROP_INS[module])(importlib.import_module(module))
-    return not method.__module__.startswith("pixvox.")
+    member = operator.attrgetter(DROP_INS[module])(importlib.import_module(module))
+    return not member.__module__.startswith("pixvox.")
 
 
 def outcome(contest: Contest, device: str) -> tuple[bool, str]:
