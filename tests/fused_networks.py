@@ -24,14 +24,14 @@ def network(sizes, activation=nn.ReLU, bias=True, last=None):
     return nn.Sequential(*layers[:-1], *([last()] if last else []))
 
 
-def samples(layers, n):
-    """Rows at which a product of 16 bits or more switches no ReLU."""
+def samples(layers, n, margin):
+    """Rows whose sums stay this far from every kink."""
     x = torch.randn(2 * n + 64, layers[0].in_features)
     values, is_clear = x, torch.ones(len(x), dtype=torch.bool)
     with torch.no_grad():
         for layer in layers:
             if isinstance(layer, nn.ReLU | nn.LeakyReLU | nn.ELU):
-                is_clear &= values.abs().amin(dim=1) > 2e-4
+                is_clear &= values.abs().amin(dim=1) > margin
             values = layer(values)
     assert is_clear.sum() >= n
     return x[is_clear][:n]
@@ -69,9 +69,9 @@ def error_of(tensors, exact):
     return sum(float((got.detach() - want.detach()).square().sum()) for got, want in pairs) ** 0.5
 
 
-def check(layers, device, precision, order, n=4099):
+def check(layers, device, precision, order, n=4099, margin=2e-4):
     """Our errors are within 1.5 times PyTorch's, or within a few units of float32's last place."""
-    x, layers = samples(layers, n).to(device), layers.to(device)
+    x, layers = samples(layers, n, margin).to(device), layers.to(device)
     dtype = getattr(torch, precision) if precision in ("float16", "bfloat16") else None
     torch.backends.cuda.matmul.allow_tf32 = precision == "tfloat32"
     try:

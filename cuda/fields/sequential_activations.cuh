@@ -167,7 +167,8 @@ class LayerActivations {
   PIXVOX_INLINE static void clear_padding(int tile, FloatTile& values) {
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      if (16 * tile + gpu::quadrant_column(i / 2) + i % 2 >= layer.outputs) values.values[i] = 0;
+      if (16 * tile + gpu::quadrant_column(i / 2) + i % 2 >= unknown(layer.outputs))
+        values.values[i] = 0;
     }
   }
 

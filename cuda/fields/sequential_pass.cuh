@@ -78,7 +78,9 @@ class WarpPass {
 #pragma unroll
     for (int i = 0; plan.input_columns < layers[0].inputs && i < 8; ++i) {
       const int column = 16 * tile + gpu::quadrant_column(i / 2) + i % 2;
-      if (column >= plan.input_columns && !(plan.is_dual() && is_lower(i))) values.values[i] = 1;
+      if (16 * (tile + 1) > plan.input_columns && column >= unknown(plan.input_columns) &&
+          !(plan.is_dual() && is_lower(i)))
+        values.values[i] = 1;
     }
     return values;
   }

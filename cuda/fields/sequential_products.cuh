@@ -33,6 +33,11 @@ PIXVOX_INLINE void for_each_constant(Visit&& visit) {
   }
 }
 
+// The value, which the compiler cannot know, since the pass's grid has one row. Padding is tested
+// against this. ptxas 13.0 miscompiles a wgmma whose left operand holds a constant or the same
+// value twice: it fills those registers after other instructions have read them.
+PIXVOX_INLINE int unknown(int value) { return value + blockIdx.y; }
+
 PIXVOX_INLINE uint32_t shared_address(int offset) {
   extern __shared__ __align__(128) char shared_memory[];
   return static_cast<uint32_t>(__cvta_generic_to_shared(shared_memory)) + offset;
@@ -139,31 +144,30 @@ PIXVOX_INLINE void multiply_narrow(float* sums, const HalfTile& left, uint32_t u
 #undef PIXVOX_MMA
 }
 
-// Starts Count tiles of left * right, which replace the sums unless `Adds`.
-template <int Count, bool SumsOverRows, bool Adds>
+// Starts adding left * right to the first Count tiles of sums, or to four if there are more.
+template <int Count, bool SumsOverRows>
 PIXVOX_INLINE void start_product(FloatTile* sums, const HalfTile& left, uint64_t right) {
   const uint32_t* a = left.quadrants;
   // clang-format off
 #define PIXVOX_WGMMA(type, shape, operands, ...) \
   asm volatile("wgmma.mma_async.sync.aligned.m64" shape "k16.f32." type "." type " " operands ";" \
                : __VA_ARGS__ \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(right), "n"(int{Adds}), \
-                 "n"(int{SumsOverRows}))
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(right), "n"(int{SumsOverRows}))
 #define PIXVOX_EITHER_WGMMA(...) \
   if constexpr (is_half) { PIXVOX_WGMMA("f16", __VA_ARGS__); } else { PIXVOX_WGMMA("bf16", __VA_ARGS__); }
   if constexpr (Count >= 4) {
     PIXVOX_EITHER_WGMMA("n64", "{%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,"
-        "%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31}, {%32,%33,%34,%35}, %36, %37, 1, 1, %38",
+        "%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31}, {%32,%33,%34,%35}, %36, 1, 1, 1, %37",
         PIXVOX_TILE(sums[0]), PIXVOX_TILE(sums[1]), PIXVOX_TILE(sums[2]), PIXVOX_TILE(sums[3]))
   } else if constexpr (Count == 3) {
     PIXVOX_EITHER_WGMMA("n48", "{%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,"
-        "%19,%20,%21,%22,%23}, {%24,%25,%26,%27}, %28, %29, 1, 1, %30",
+        "%19,%20,%21,%22,%23}, {%24,%25,%26,%27}, %28, 1, 1, 1, %29",
         PIXVOX_TILE(sums[0]), PIXVOX_TILE(sums[1]), PIXVOX_TILE(sums[2]))
   } else if constexpr (Count == 2) {
     PIXVOX_EITHER_WGMMA("n32", "{%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15}, "
-        "{%16,%17,%18,%19}, %20, %21, 1, 1, %22", PIXVOX_TILE(sums[0]), PIXVOX_TILE(sums[1]))
+        "{%16,%17,%18,%19}, %20, 1, 1, 1, %21", PIXVOX_TILE(sums[0]), PIXVOX_TILE(sums[1]))
   } else {
-    PIXVOX_EITHER_WGMMA("n16", "{%0,%1,%2,%3,%4,%5,%6,%7}, {%8,%9,%10,%11}, %12, %13, 1, 1, %14",
+    PIXVOX_EITHER_WGMMA("n16", "{%0,%1,%2,%3,%4,%5,%6,%7}, {%8,%9,%10,%11}, %12, 1, 1, 1, %13",
         PIXVOX_TILE(sums[0]))
   }
 #undef PIXVOX_EITHER_WGMMA
@@ -201,34 +205,31 @@ PIXVOX_INLINE void add_to(FloatTile& sums, const FloatTile& terms) {
 template <int Count, int Steps, bool SumsOverRows>
 PIXVOX_INLINE void multiply_by_group(FloatTile* sums, Operand (&left)[Steps],
                                      const Panel<SumsOverRows>& right) {
-  constexpr int blocks = (Count + 3) / 4;
-  const auto start = [&](auto block, FloatTile* into, int step, int i, int j, auto adds) {
-    constexpr int first = 4 * decltype(block)::value;
-    start_product<Count - first, SumsOverRows, decltype(adds)::value != 0>(
-        into, left[step].part[i], right.describe(step, j, first));
-  };
-  const auto for_each_term = [&](auto&& visit) {
-    for_each_constant<parts * parts * Steps>([&](auto index) {
-      constexpr int n = decltype(index)::value, order = parts - 1 - n / (parts * Steps);
-      if constexpr (n % parts <= order)
-        visit(n / parts % Steps, n % parts, order - n % parts, Constant<n>{});
-    });
+  // Adds tiles First to End of the product to `into`.
+  const auto multiply = [&](FloatTile* into, auto first, auto end) {
+    constexpr int First = decltype(first)::value, count = decltype(end)::value - First;
+    begin_products<count>(into, left);
+#pragma unroll
+    for (int n = 0; n < parts * Steps * parts; ++n) {
+      const int order = parts - 1 - n / (Steps * parts), step = n / parts % Steps, i = n % parts;
+      if (i > order) continue;
+      for_each_constant<(count + 3) / 4>([&](auto block) {
+        constexpr int tile = 4 * decltype(block)::value;
+        start_product<count - tile, SumsOverRows>(into + tile, left[step].part[i],
+                                                  right.describe(step, order - i, First + tile));
+      });
+    }
+    end_products<count>(into);
   };
   if constexpr (parts < 3) {
-    begin_products<Count>(sums, left);
-    for_each_term([&](int step, int i, int j, auto) {
-      for_each_constant<blocks>([&](auto block) {
-        start(block, sums + 4 * decltype(block)::value, step, i, j, Constant<1>{});
-      });
-    });
-    end_products<Count>(sums);
+    multiply(sums, Constant<0>{}, Constant<Count>{});
   } else {
-    FloatTile terms[4] = {};
-    for_each_constant<blocks>([&](auto block) {
+    for_each_constant<(Count + 3) / 4>([&](auto block) {
       constexpr int first = 4 * decltype(block)::value, count = lesser(Count - first, 4);
-      begin_products<count>(terms, left);
-      for_each_term([&](int step, int i, int j, auto n) { start(block, terms, step, i, j, n); });
-      end_products<count>(terms);
+      // Each block has terms of its own: ptxas 13.0 loses results when products of different widths
+      // overwrite the same ones.
+      FloatTile terms[count] = {};
+      multiply(terms, Constant<first>{}, Constant<first + count>{});
 #pragma unroll
       for (int i = 0; i < count; ++i) add_to(sums[first + i], terms[i]);
     });

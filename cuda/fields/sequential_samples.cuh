@@ -13,7 +13,7 @@ class EightRows {
  public:
   PIXVOX_INLINE EightRows(const SampleMatrix& matrix, int first, int rows, int buffer)
       : pitch_(matrix.pitch),
-        n_rows_(lesser(rows - first, 8)),
+        n_rows_(lesser(rows - first, is_given ? 8 : unknown(0))),
         start_(static_cast<char*>(matrix.values.data) + int64_t{first} * row_bytes),
         buffer_(buffer) {}
 
@@ -53,7 +53,6 @@ class EightRows {
 
   // This lane's two values of the quadrant that starts at `column`.
   PIXVOX_INLINE float2 read(int column) const {
-    if constexpr (!is_given) return {};
     if constexpr (moves_pairs && size == 4) {
       return has(column) ? at<float2>(column) : float2{};
     } else if constexpr (moves_pairs) {
@@ -88,7 +87,8 @@ class EightRows {
  private:
   static constexpr bool is_given = Format.layout != SampleLayout::absent,
                         is_features = Format.layout == SampleLayout::features,
-                        moves_pairs = is_features || Format.layout == SampleLayout::pairs,
+                        moves_pairs =
+                            is_features || !is_given || Format.layout == SampleLayout::pairs,
                         is_f16 = Format.dtype == DType::f16;
   static constexpr int size = Format.dtype == DType::f32 ? 4 : 2,
                        row_bytes = (is_features ? 2 : Columns) * size;
@@ -96,7 +96,8 @@ class EightRows {
   PIXVOX_INLINE int bytes() const { return greater(n_rows_, 0) * row_bytes; }
 
   PIXVOX_INLINE bool has(int column) const {
-    return lane() / 4 < n_rows_ && (column + 7 <= Columns || column + lane() % 4 * 2 < Columns);
+    return lane() / 4 < n_rows_ &&
+           (column + 7 <= Columns || column + lane() % 4 * 2 < unknown(Columns));
   }
 
   // In the buffer, rows are moved apart by a multiple of 16 bytes, which spreads them over the

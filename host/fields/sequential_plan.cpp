@@ -12,7 +12,7 @@ constexpr int max_tiles_staged_in_block = 48;
 // The outputs and the input gradient may have any width, and are computed in blocks.
 constexpr int max_end_block_tiles = 9;
 // Registers for addresses, counters and an activation's temporaries.
-constexpr int spare_registers = 36, max_registers = 255;
+constexpr int spare_registers = 36, backward_spare_registers = 8, max_registers = 255;
 
 int tiles_of(int columns) { return divide_up(columns, 16); }
 
@@ -236,7 +236,8 @@ class Planner {
           is_mask ? divide_up(layer.output_tiles, 4) : 4 * layer.derivative_slots;
       has_fixed_slots &= layer.repeats == 1 && !(is_last && layer.output_tiles > 2);
     }
-    registers_ = spare_registers + product_registers() + 8 * plan_.sum_tiles + 2 * plan_.bias_sums;
+    registers_ = spare_registers + plan_.runs_backward() * backward_spare_registers +
+                 product_registers() + 8 * plan_.sum_tiles + 2 * plan_.bias_sums;
     plan_.derivatives_in_registers =
         has_fixed_slots && registers_ + derivative_registers <= max_registers;
     if (plan_.derivatives_in_registers) registers_ += derivative_registers;

@@ -176,9 +176,7 @@ def test_every_activation(device, rng, activation, place):
 
 
 @pytest.mark.parametrize("activation", ["Softplus", "Squareplus"])
-def test_sharpness(device, rng, monkeypatch, activation):
-    at_ten = oracle.ACTIVATIONS[activation]
-    monkeypatch.setitem(oracle.ACTIVATIONS, activation, lambda x: at_ten(0.3 * x) / 0.3)
+def test_sharpness(device, rng, activation):
     network = MLP(n_neurons=24, n_hidden_layers=2, activation=activation, sharpness=3)
     check_field(device, rng, 2, 3, Frequency(n_frequencies=2), network)
 

@@ -334,4 +334,5 @@ print(trainer.read_loss())
 """
     result = run_python(code)
     assert result.returncode == 0, result.stderr
-    assert float(result.stdout) < 1e-3
+    # A tenth of the targets' variance.
+    assert float(result.stdout) < 7 / 1440

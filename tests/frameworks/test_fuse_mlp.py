@@ -6,10 +6,10 @@ import pickle
 
 import pytest
 import torch
+from fused_networks import check, derivatives, is_fused, network
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
-from fused_networks import check, derivatives, is_fused, network
 from pixvox import _core
 from pixvox.errors import ArgumentError, ArgumentTypeError
 from pixvox.torch import _fused_mlp, fuse_mlp

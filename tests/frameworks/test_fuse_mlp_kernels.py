@@ -1,12 +1,13 @@
 """The passes of `fuse_mlp`, in each way that the planner can lay them out."""
 
 import functools
+import random
 
 import pytest
 import torch
+from fused_networks import TOLERANCES, check, derivatives, is_fused, network
 from torch import nn
 
-from fused_networks import TOLERANCES, check, derivatives, is_fused, network
 from pixvox import _core, _jit
 from pixvox.torch import _fused_mlp, fuse_mlp
 
@@ -61,7 +62,8 @@ def test_every_layout_is_as_accurate_as_pytorch(setting, name):
 @pytest.mark.parametrize("setting", ["cpu-float32", "cuda-float32", "cuda-float16"], indirect=True)
 def test_every_activation_inside_and_last(setting, name):
     layers = network((6, 24, 20, 5), ACTIVATIONS[name], (True, False, True), ACTIVATIONS[name])
-    assert is_fused(check(layers, *setting, order=2))
+    # In so small a network, the few kinks that rounding crosses would decide the comparison.
+    assert is_fused(check(layers, *setting, order=2, margin=5e-3))
 
 
 @pytest.mark.parametrize("setting", ["cpu-float32", "cuda-bfloat16"], indirect=True)
@@ -109,3 +111,21 @@ def test_generated_kernels_compile(monkeypatch, sizes, precision, order, capabil
     dtypes = "float32", precision
     source = _core.sequential_source(layers, precision, order, dtypes, kibibytes << 10, capability)
     assert b"pixvox_pass" in _jit.compile_source(source, capability)
+
+
+def drawn_network(seed):
+    """Return a network of random shape, and a precision."""
+    draw = random.Random(seed)
+    sizes = [draw.randint(1, 70)]
+    sizes += [draw.randint(8, draw.choice([40, 80, 150])) for _ in range(draw.randint(1, 3))]
+    bias = [draw.random() < 0.7 for _ in sizes]
+    activation = draw.choice([nn.ReLU, SOFTPLUS, nn.SiLU])
+    layers = network([*sizes, draw.randint(1, 40)], activation, bias)
+    return layers, [*TOLERANCES][seed % len(TOLERANCES)]
+
+
+# Each shape is new code for ptxas, whose handling of wgmma has faults.
+@pytest.mark.parametrize("seed", range(20))
+def test_networks_of_random_shape(fusing_gpu, seed):
+    layers, precision = drawn_network(seed)
+    assert is_fused(check(layers, fusing_gpu, precision, order=2, n=997))
