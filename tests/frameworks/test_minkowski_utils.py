@@ -106,3 +106,38 @@ def test_labels_that_int32_would_change_are_refused(label):
 def test_a_list_of_sizes_divides_in_float64_as_the_original_does():
     points = np.float32([[0.7, 0.9, 0.25]])
     assert ME.utils.sparse_quantize(points, quantization_size=[0.1] * 3).tolist() == [[6, 8, 2]]
+
+
+def test_quantize_keeps_the_kind_of_array(device):
+    rows = np.int32([[4, 1], [-2, 0], [4, 1], [-2, 0], [7, 7]])
+    labels, want = np.int32([3, 1, 3, 2, 0]), [[0, 1, 4], [0, 1, 0, 1, 2], [3, 255, 0]]
+
+    arrays = *ME.utils.quantize(rows), *ME.utils.quantize_label(rows, labels, 255)
+    rows, labels = torch.tensor(rows, device=device), torch.tensor(labels, device=device).long()
+    tensors = *ME.utils.quantize(rows), *ME.utils.quantize_label(rows, labels, 255)
+
+    for results in (arrays, tensors):
+        assert [part.tolist() for part in results] == want[:2] + want
+    assert [part.dtype for part in arrays] == [np.int32] * 5
+    assert [part.dtype for part in tensors] == [torch.int64] * 4 + [torch.int32]
+    assert {part.device for part in tensors} == {rows.device}
+    assert ME.utils.quantize(torch.tensor([[-0.5], [0.5]], device=device))[1].tolist() == [0, 0]
+
+
+def test_summary_lists_the_layers_and_counts_the_parameters(device, capsys):
+    net = torch.nn.Sequential(
+        ME.MinkowskiConvolution(1, 4, 2, 2, bias=True, dimension=1),
+        ME.MinkowskiBatchNorm(4).requires_grad_(False),
+    ).to(device)
+    sites = torch.tensor([[0, 0], [0, 1], [0, 5]], dtype=torch.int32)
+
+    assert ME.utils.summary(net, ME.SparseTensor(torch.ones(3, 1), sites, device=device)) == (
+        20,
+        12,
+    )
+
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[1].split() == ["MinkowskiConvolution-1", "[2,", "4]", "12"]
+    with pytest.raises(TypeError, match="expected a SparseTensor"):
+        ME.utils.summary(net, sites)
+    assert not any(layer._forward_hooks for layer in net.modules())

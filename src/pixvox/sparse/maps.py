@@ -51,6 +51,7 @@ __all__ = [
     "RowMap",
     "Sites",
     "Window",
+    "admit_points",
     "batch_links",
     "cache_between",
     "cell_links",
@@ -110,6 +111,11 @@ def insert_sites(
         each of the n rows its site. Both are None if no row repeats.
     """
     return manager._insert(sites, tensor_stride)
+
+
+def admit_points(manager: CoordinateManager, points: Points) -> None:
+    """Refuse points of another dimension or device than the manager's. A new one takes theirs."""
+    manager._admit(points.sites, "points")
 
 
 def point_batch_links(manager: CoordinateManager, points: Points) -> tuple[CoordinateKey, RowMap]:

@@ -5,10 +5,20 @@ from pixvox._extras import needing_extra
 with needing_extra("torch"):
     from pixvox.compat.minkowski import _functional as MinkowskiFunctional
     from pixvox.compat.minkowski import modules, utils
+    from pixvox.compat.minkowski._broadcast import (
+        MinkowskiBroadcast,
+        MinkowskiBroadcastAddition,
+        MinkowskiBroadcastBase,
+        MinkowskiBroadcastConcatenation,
+        MinkowskiBroadcastFunction,
+        MinkowskiBroadcastMultiplication,
+    )
     from pixvox.compat.minkowski._common import (
         MinkowskiModuleBase,
         MinkowskiNetwork,
         cuda_version,
+        cudart_version,
+        get_gpu_memory_info,
         is_cuda_available,
         print_diagnostics,
     )
@@ -16,16 +26,22 @@ with needing_extra("torch"):
         MinkowskiChannelwiseConvolution,
         MinkowskiConvolution,
         MinkowskiConvolutionBase,
+        MinkowskiConvolutionFunction,
         MinkowskiConvolutionTranspose,
+        MinkowskiConvolutionTransposeFunction,
         MinkowskiDepthwiseConvolution,
         MinkowskiGenerativeConvolutionTranspose,
     )
     from pixvox.compat.minkowski._coordinates import (
         MinkowskiInterpolation,
+        MinkowskiInterpolationFunction,
         MinkowskiPruning,
+        MinkowskiPruningFunction,
         MinkowskiUnion,
+        MinkowskiUnionFunction,
     )
     from pixvox.compat.minkowski._enums import (
+        BroadcastMode,
         ConvolutionMode,
         CoordinateMapType,
         GPUMemoryAllocatorType,
@@ -35,28 +51,21 @@ with needing_extra("torch"):
         SparseTensorOperationMode,
         SparseTensorQuantizationMode,
     )
-    from pixvox.compat.minkowski._functions import (
-        MinkowskiConvolutionFunction,
-        MinkowskiConvolutionTransposeFunction,
-        MinkowskiGlobalPoolingFunction,
-        MinkowskiLocalPoolingFunction,
-        MinkowskiLocalPoolingTransposeFunction,
-        MinkowskiPruningFunction,
-    )
     from pixvox.compat.minkowski._kernel import (
         KernelGenerator,
+        KernelRegion,
+        convert_region_type,
         convert_to_int_list,
         convert_to_int_tensor,
+        get_kernel_volume,
     )
-    from pixvox.compat.minkowski._manager import (
-        CoordinateManager,
-        CoordinateMapKey,
-        clear_global_coordinate_manager,
-        global_coordinate_manager,
-        set_global_coordinate_manager,
-        set_gpu_allocator,
-        set_sparse_tensor_operation_mode,
-        sparse_tensor_operation_mode,
+    from pixvox.compat.minkowski._keys import CoordinateMapKey
+    from pixvox.compat.minkowski._manager import CoordinateManager, CoordsManager
+    from pixvox.compat.minkowski._matrix import (
+        MinkowskiDirectMaxPoolingFunction,
+        MinkowskiSPMMAverageFunction,
+        MinkowskiSPMMFunction,
+        spmm,
     )
     from pixvox.compat.minkowski._nonlinearity import (
         MinkowskiAdaptiveLogSoftmaxWithLoss,
@@ -93,6 +102,7 @@ with needing_extra("torch"):
     from pixvox.compat.minkowski._normalization import (
         MinkowskiBatchNorm,
         MinkowskiInstanceNorm,
+        MinkowskiInstanceNormFunction,
         MinkowskiStableInstanceNorm,
         MinkowskiSyncBatchNorm,
     )
@@ -108,7 +118,6 @@ with needing_extra("torch"):
         cat,
         dense_coordinates,
         mean,
-        spmm,
         sum,
         to_sparse,
         to_sparse_all,
@@ -116,19 +125,26 @@ with needing_extra("torch"):
     )
     from pixvox.compat.minkowski._pooling import (
         MinkowskiAvgPooling,
-        MinkowskiBroadcast,
-        MinkowskiBroadcastAddition,
-        MinkowskiBroadcastBase,
-        MinkowskiBroadcastConcatenation,
-        MinkowskiBroadcastMultiplication,
         MinkowskiGlobalAvgPooling,
         MinkowskiGlobalMaxPooling,
         MinkowskiGlobalPooling,
+        MinkowskiGlobalPoolingFunction,
         MinkowskiGlobalSumPooling,
+        MinkowskiLocalPoolingFunction,
+        MinkowskiLocalPoolingTransposeFunction,
         MinkowskiMaxPooling,
         MinkowskiPoolingBase,
         MinkowskiPoolingTranspose,
         MinkowskiSumPooling,
+    )
+    from pixvox.compat.minkowski._settings import (
+        clear_global_coordinate_manager,
+        global_coordinate_manager,
+        set_global_coordinate_manager,
+        set_gpu_allocator,
+        set_memory_manager_backend,
+        set_sparse_tensor_operation_mode,
+        sparse_tensor_operation_mode,
     )
     from pixvox.compat.minkowski._submodules import add_submodules
     from pixvox.compat.minkowski._tensor import SparseTensor, TensorField
@@ -136,12 +152,15 @@ with needing_extra("torch"):
 __version__ = "0.5.4"
 
 __all__ = [
+    "BroadcastMode",
     "ConvolutionMode",
     "CoordinateManager",
     "CoordinateMapKey",
     "CoordinateMapType",
+    "CoordsManager",
     "GPUMemoryAllocatorType",
     "KernelGenerator",
+    "KernelRegion",
     "MinkowskiAdaptiveLogSoftmaxWithLoss",
     "MinkowskiAlgorithm",
     "MinkowskiAlphaDropout",
@@ -151,6 +170,7 @@ __all__ = [
     "MinkowskiBroadcastAddition",
     "MinkowskiBroadcastBase",
     "MinkowskiBroadcastConcatenation",
+    "MinkowskiBroadcastFunction",
     "MinkowskiBroadcastMultiplication",
     "MinkowskiCELU",
     "MinkowskiChannelwiseConvolution",
@@ -160,6 +180,7 @@ __all__ = [
     "MinkowskiConvolutionTranspose",
     "MinkowskiConvolutionTransposeFunction",
     "MinkowskiDepthwiseConvolution",
+    "MinkowskiDirectMaxPoolingFunction",
     "MinkowskiDropout",
     "MinkowskiELU",
     "MinkowskiFunctional",
@@ -175,7 +196,9 @@ __all__ = [
     "MinkowskiHardswish",
     "MinkowskiHardtanh",
     "MinkowskiInstanceNorm",
+    "MinkowskiInstanceNormFunction",
     "MinkowskiInterpolation",
+    "MinkowskiInterpolationFunction",
     "MinkowskiLeakyReLU",
     "MinkowskiLinear",
     "MinkowskiLocalPoolingFunction",
@@ -195,6 +218,8 @@ __all__ = [
     "MinkowskiReLU",
     "MinkowskiReLU6",
     "MinkowskiSELU",
+    "MinkowskiSPMMAverageFunction",
+    "MinkowskiSPMMFunction",
     "MinkowskiSiLU",
     "MinkowskiSigmoid",
     "MinkowskiSinusoidal",
@@ -217,6 +242,7 @@ __all__ = [
     "MinkowskiToFeature",
     "MinkowskiToSparseTensor",
     "MinkowskiUnion",
+    "MinkowskiUnionFunction",
     "PoolingMode",
     "RegionType",
     "SparseTensor",
@@ -225,10 +251,14 @@ __all__ = [
     "TensorField",
     "cat",
     "clear_global_coordinate_manager",
+    "convert_region_type",
     "convert_to_int_list",
     "convert_to_int_tensor",
     "cuda_version",
+    "cudart_version",
     "dense_coordinates",
+    "get_gpu_memory_info",
+    "get_kernel_volume",
     "global_coordinate_manager",
     "is_cuda_available",
     "mean",
@@ -236,6 +266,7 @@ __all__ = [
     "print_diagnostics",
     "set_global_coordinate_manager",
     "set_gpu_allocator",
+    "set_memory_manager_backend",
     "set_sparse_tensor_operation_mode",
     "sparse_tensor_operation_mode",
     "spmm",

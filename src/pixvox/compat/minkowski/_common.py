@@ -41,6 +41,17 @@ def cuda_version() -> int:
     return 1000 * major + 10 * minor
 
 
+cudart_version = cuda_version
+
+
+def get_gpu_memory_info() -> tuple[int, int]:
+    """Return the current GPU's free and total bytes, or zeros if there is none."""
+    if not has_usable_gpu():
+        return 0, 0
+    memory = pv.memory_info("cuda")
+    return memory.free, memory.total
+
+
 def print_diagnostics() -> None:
     facts: dict[str, Any] = {
         "system": platform.platform(),

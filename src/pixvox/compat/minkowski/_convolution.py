@@ -3,11 +3,18 @@
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from pixvox.compat.minkowski._common import WindowedLayer
 from pixvox.compat.minkowski._enums import ConvolutionMode
+from pixvox.compat.minkowski._errors import (
+    REFUSALS,
+    as_assertion,
+)
+from pixvox.compat.minkowski._functions import OutKey, on_key, run_onto
 from pixvox.compat.minkowski._kernel import KernelGenerator, layer_generator
+from pixvox.compat.minkowski._keys import CoordinateMapKey
+from pixvox.compat.minkowski._manager import CoordinateManager
 from pixvox.compat.minkowski._tensor import SparseTensor, target_of
 from pixvox.sparse.maps import Geometry, require_few_offsets
 from pixvox.torch.layer_tools import (
@@ -20,8 +27,8 @@ from pixvox.torch.layer_tools import (
 
 def convolve(
     input: SparseTensor,
-    kernel: torch.Tensor,
-    bias: torch.Tensor | None,
+    kernel: Tensor,
+    bias: Tensor | None,
     generator: KernelGenerator,
     is_transpose: bool,
     coordinates: Any,
@@ -33,7 +40,37 @@ def convolve(
             return input._like(multiply_rows(input.features, kernel, bias), input.key)
         kernel = kernel[None]
     geometry = Geometry(window, is_transpose, generator.expand_coordinates, follows_minkowski=True)
-    return convolve_module(input, kernel, bias, geometry, onto)
+    try:
+        return convolve_module(input, kernel, bias, geometry, onto)
+    except REFUSALS as error:
+        raise as_assertion(error) from None
+
+
+class MinkowskiConvolutionFunction:
+    _is_transpose = False
+
+    @classmethod
+    def apply(
+        cls,
+        input_features: Tensor,
+        kernel_weights: Tensor,
+        kernel_generator: KernelGenerator,
+        convolution_mode: ConvolutionMode,
+        in_coordinate_map_key: CoordinateMapKey,
+        out_coordinate_map_key: OutKey = None,
+        coordinate_manager: CoordinateManager | None = None,
+    ) -> Tensor:
+        return run_onto(
+            lambda x, onto: convolve(
+                x, kernel_weights, None, kernel_generator, cls._is_transpose, onto
+            ),
+            on_key(input_features, in_coordinate_map_key, coordinate_manager),
+            out_coordinate_map_key,
+        )
+
+
+class MinkowskiConvolutionTransposeFunction(MinkowskiConvolutionFunction):
+    _is_transpose = True
 
 
 class MinkowskiConvolutionBase(WindowedLayer):
@@ -49,6 +86,7 @@ class MinkowskiConvolutionBase(WindowedLayer):
         dilation: Any = 1,
         bias: bool = False,
         kernel_generator: KernelGenerator | None = None,
+        is_transpose: bool = False,
         expand_coordinates: bool = False,
         convolution_mode: ConvolutionMode = ConvolutionMode.DEFAULT,
         dimension: int | None = None,
@@ -60,6 +98,12 @@ class MinkowskiConvolutionBase(WindowedLayer):
         self.in_channels, self.out_channels = in_channels, out_channels
         self.dimension = generator.dimension
         self.kernel_generator, self.convolution_mode = generator, convolution_mode
+        self.is_transpose = is_transpose
+        self.conv = (
+            MinkowskiConvolutionTransposeFunction()
+            if is_transpose
+            else MinkowskiConvolutionFunction()
+        )
         require_channels(in_channels, out_channels)
         require_few_offsets(generator.kernel_volume)
         self.use_mm = generator._window.is_pointwise
@@ -82,11 +126,42 @@ class MinkowskiConvolutionBase(WindowedLayer):
         return f"in={self.in_channels}, out={self.out_channels}, {super().extra_repr()}"
 
 
-class MinkowskiConvolution(MinkowskiConvolutionBase):
+class _ConvolutionOfItsClass(MinkowskiConvolutionBase):
+    """The class says whether it is transposed."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any = -1,
+        stride: Any = 1,
+        dilation: Any = 1,
+        bias: bool = False,
+        kernel_generator: KernelGenerator | None = None,
+        expand_coordinates: bool = False,
+        convolution_mode: ConvolutionMode = ConvolutionMode.DEFAULT,
+        dimension: int | None = None,
+    ) -> None:
+        super().__init__(
+            in_channels,
+            out_channels,
+            kernel_size,
+            stride,
+            dilation,
+            bias,
+            kernel_generator,
+            self.is_transpose,
+            expand_coordinates,
+            convolution_mode,
+            dimension,
+        )
+
+
+class MinkowskiConvolution(_ConvolutionOfItsClass):
     pass
 
 
-class MinkowskiConvolutionTranspose(MinkowskiConvolutionBase):
+class MinkowskiConvolutionTranspose(_ConvolutionOfItsClass):
     is_transpose = True
 
 
@@ -113,9 +188,10 @@ class MinkowskiGenerativeConvolutionTranspose(MinkowskiConvolutionBase):
             dilation,
             bias,
             kernel_generator,
-            True,
-            convolution_mode,
-            dimension,
+            is_transpose=True,
+            expand_coordinates=True,
+            convolution_mode=convolution_mode,
+            dimension=dimension,
         )
 
 
@@ -150,7 +226,10 @@ class MinkowskiChannelwiseConvolution(WindowedLayer):
     def forward(self, input: SparseTensor, coordinates: Any = None) -> SparseTensor:
         onto = target_of(input, coordinates)
         geometry = Geometry(self.kernel_generator._window, follows_minkowski=True)
-        return convolve_module(input, self.kernel, self.bias, geometry, onto)
+        try:
+            return convolve_module(input, self.kernel, self.bias, geometry, onto)
+        except REFUSALS as error:
+            raise as_assertion(error) from None
 
 
 class MinkowskiDepthwiseConvolution(MinkowskiChannelwiseConvolution):

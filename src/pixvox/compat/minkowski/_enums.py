@@ -1,6 +1,20 @@
 """The enumerations. Those that choose an algorithm or an allocator are accepted and ignored."""
 
 from enum import IntEnum
+from typing import Any, TypeVar
+
+from pixvox.compat.minkowski._errors import ArgumentError
+
+_Member = TypeVar("_Member", bound=IntEnum)
+
+
+def member_of(kind: type[_Member], value: Any, name: str) -> _Member:
+    if isinstance(value, kind):
+        return value
+    try:
+        return kind(value)
+    except ValueError:
+        raise ArgumentError(f"{name} is {value!r}; expected a {kind.__name__}") from None
 
 
 class RegionType(IntEnum):
@@ -41,6 +55,16 @@ class PoolingMode(IntEnum):
     GLOBAL_SUM_POOLING_PYTORCH_INDEX = 9
     GLOBAL_AVG_POOLING_PYTORCH_INDEX = 10
     GLOBAL_MAX_POOLING_PYTORCH_INDEX = 11
+
+
+class BroadcastMode(IntEnum):
+    ELEMENTWISE_ADDITON = 0  # The original's spelling.
+    ELEMENTWISE_MULTIPLICATION = 1
+
+
+class CUDAKernelMapMode(IntEnum):
+    MEMORY_EFFICIENT = 0
+    SPEED_OPTIMIZED = 1
 
 
 class MinkowskiAlgorithm(IntEnum):

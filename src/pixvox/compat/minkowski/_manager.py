@@ -1,6 +1,8 @@
-"""Keys, managers, and the global manager."""
+"""`CoordinateManager`: the maps, the fields, and the links between them."""
 
 import itertools
+import uuid
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,20 +10,28 @@ import torch
 from torch import Tensor
 
 from pixvox import sparse
-from pixvox._arguments import wrong_type
 from pixvox.compat.minkowski._enums import (
-    GPUMemoryAllocatorType,
     RegionType,
-    SparseTensorOperationMode,
+)
+from pixvox.compat.minkowski._errors import (
+    REFUSALS,
+    ArgumentError,
+    as_assertion,
+    asserting,
+    wrong_type,
 )
 from pixvox.compat.minkowski._kernel import KernelGenerator
-from pixvox.errors import ArgumentError
+from pixvox.compat.minkowski._keys import CoordinateMapKey
+from pixvox.compat.minkowski._points import FieldPoints, weighted_pairs
 from pixvox.sparse.maps import (
+    Points,
     RowMap,
+    admit_points,
     batch_links,
     cell_links,
     kernel_links,
     per_axis,
+    point_batch_links,
     pooling_links,
     resolve_key,
     same_site_links,
@@ -29,58 +39,6 @@ from pixvox.sparse.maps import (
 
 # Per-batch lists have an entry for every index up to the largest.
 _MAX_LISTED_BATCHES = 1 << 20
-
-
-class CoordinateMapKey:
-    """``CoordinateMapKey(1 + D)`` is unset; ``CoordinateMapKey(tensor_stride, id)`` names a map."""
-
-    _key: sparse.CoordinateKey | None = None
-    _points: Any = None  # A field's key keeps the field's points alive.
-
-    def __init__(self, tensor_stride: int | Sequence[int], string_id: str = "") -> None:
-        if isinstance(tensor_stride, int):
-            self._size = tensor_stride
-        else:
-            self.set_key(tensor_stride, string_id)
-
-    @classmethod
-    def _of(cls, key: sparse.CoordinateKey) -> "CoordinateMapKey":
-        wrapped = object.__new__(cls)
-        wrapped._key = key
-        return wrapped
-
-    def _native(self) -> sparse.CoordinateKey:
-        if self._key is None:
-            raise ArgumentError("the key is not set; expected one that names a map")
-        return self._key
-
-    def set_key(self, tensor_stride: Any, string_id: str = "") -> None:
-        if len(tensor_stride) == 2 and isinstance(tensor_stride[1], str):
-            tensor_stride, string_id = tensor_stride
-        self._key = sparse.CoordinateKey(tensor_stride, string_id)
-
-    def is_key_set(self) -> bool:
-        return self._key is not None
-
-    def get_key(self) -> tuple[list[int], str]:
-        return self.get_tensor_stride(), self._native().name
-
-    def get_tensor_stride(self) -> list[int]:
-        return list(self._native().tensor_stride)
-
-    def get_coordinate_size(self) -> int:
-        return self._size if self._key is None else 1 + len(self._key.tensor_stride)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, CoordinateMapKey) and self._key == other._key
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __repr__(self) -> str:
-        return "coordinate map key:" + (
-            "unset" if self._key is None else "{}:{}".format(*self.get_key())
-        )
 
 
 def _pairs_by_offset(links: RowMap, like: Tensor) -> list[Tensor]:
@@ -102,6 +60,14 @@ class CoordinateManager:
     ) -> None:
         self._native = sparse.CoordinateManager(D)
         self.D, self.minkowski_algorithm = D, minkowski_algorithm
+        self._fields: list[weakref.ref[FieldPoints]] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_fields"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The fields that were pickled with it join again.
+        vars(self).update(state, _fields=[])
 
     def __repr__(self) -> str:
         return repr(self._native)
@@ -110,7 +76,21 @@ class CoordinateManager:
         """A tensor stride stands for its default map."""
         if isinstance(key, CoordinateMapKey):
             return resolve_key(self._native, key._native())
-        return resolve_key(self._native, sparse.CoordinateKey(per_axis(key, "key", self.D, 0)))
+        try:
+            return resolve_key(self._native, sparse.CoordinateKey(per_axis(key, "key", self.D, 0)))
+        except REFUSALS as error:
+            raise as_assertion(error) from None
+
+    @asserting
+    def _get_coordinate_map_key(self, key_or_tensor_strides: Any) -> CoordinateMapKey:
+        if isinstance(key_or_tensor_strides, CoordinateMapKey):
+            return key_or_tensor_strides
+        return CoordinateMapKey._of(self._resolve(key_or_tensor_strides))
+
+    @asserting
+    def get_unique_coordinate_map_key(self, tensor_stride: Any) -> tuple[list[int], str]:
+        """Return a tensor stride and a name that no map has, for `set_key` or `insert_and_map`."""
+        return list(per_axis(tensor_stride, "tensor_stride", self.D, 0)), uuid.uuid4().hex
 
     def _like(self) -> Tensor:
         """An empty tensor, which tells a `RowMap` the array type and device to return."""
@@ -119,20 +99,28 @@ class CoordinateManager:
     def insert_and_map(
         self, coordinates: Tensor, tensor_stride: Any = 1, string_id: str = ""
     ) -> tuple[CoordinateMapKey, tuple[Tensor, Tensor]]:
-        key, index, inverse = self._native.insert(coordinates, tensor_stride, string_id)
+        try:
+            key, index, inverse = self._native.insert(coordinates, tensor_stride, string_id)
+        except REFUSALS as error:
+            raise as_assertion(error) from None
         return CoordinateMapKey._of(key), (index.long(), inverse.long())
 
     def stride(
         self, coordinate_map_key: CoordinateMapKey, stride: Any, string_id: str = ""
     ) -> CoordinateMapKey:
-        return CoordinateMapKey._of(
-            self._native.stride(self._resolve(coordinate_map_key), stride, string_id or None)
-        )
+        try:
+            return CoordinateMapKey._of(
+                self._native.stride(self._resolve(coordinate_map_key), stride, string_id or None)
+            )
+        except REFUSALS as error:
+            raise as_assertion(error) from None
 
     def origin(self) -> CoordinateMapKey:
         return CoordinateMapKey._of(self._native.origin())
 
     def size(self, coordinate_map_key: CoordinateMapKey) -> int:
+        if points := getattr(coordinate_map_key, "_points", None):
+            return len(points.sites)
         return self._native.size(self._resolve(coordinate_map_key))
 
     def get_coordinates(self, coords_key_or_tensor_strides: Any) -> Tensor:
@@ -140,6 +128,8 @@ class CoordinateManager:
         return coordinates
 
     def number_of_unique_batch_indices(self) -> int:
+        if self._fields and not self._native.keys():
+            return self.size(self.origin_field())
         return self._native.size(self._native.origin())
 
     def kernel_map(
@@ -213,45 +203,115 @@ class CoordinateManager:
             for key in keys
         ]
 
+    @asserting
+    def interpolation_map_weight(
+        self, key: CoordinateMapKey, samples: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the map's row, the sample's row and the weight of each corner that is there."""
+        if not isinstance(samples, Tensor):
+            raise wrong_type("samples", samples, "a torch.Tensor")
+        links = Points(samples, "samples").corner_links(self._resolve(key))
+        dtype = samples.dtype if samples.is_floating_point() else torch.float32
+        return weighted_pairs(links, self._like().to(dtype))
 
-_operation_mode = SparseTensorOperationMode.SEPARATE_COORDINATE_MANAGER
-_global_manager: CoordinateManager | None = None
+    def _living_fields(self) -> list[FieldPoints]:
+        return [points for ref in self._fields.copy() if (points := ref()) is not None]
+
+    def _points_of(self, key: Any) -> FieldPoints:
+        """A tensor stride, or a key named "", stands for the oldest field of that stride."""
+        if not isinstance(key, CoordinateMapKey):
+            key = CoordinateMapKey(per_axis(key, "key", self.D))
+        held: FieldPoints | None = key._points
+        if held is not None:
+            if held.manager is not self:
+                raise ArgumentError(f"{key} belongs to another manager; expected the same one")
+            return held
+        wanted = key._native()
+        for points in self._living_fields():
+            has_name = wanted.name in ("", points.key.name)
+            if has_name and wanted.tensor_stride == points.key.tensor_stride:
+                return points
+        raise ArgumentError(f"{key} is no field's key; expected one that is")
+
+    @asserting
+    def insert_field(
+        self, coordinates: Tensor, tensor_stride: Any = 1, string_id: str = ""
+    ) -> CoordinateMapKey:
+        """Return the key of new points, which has `string_id` if that is free. It keeps them."""
+        if not isinstance(coordinates, Tensor):
+            raise wrong_type("coordinates", coordinates, "a torch.Tensor")
+        is_taken = any(each.key.name == string_id for each in self._living_fields())
+        points = FieldPoints(coordinates.float(), tensor_stride, "" if is_taken else string_id)
+        admit_points(self._native, points)
+        points.join(self)
+        return CoordinateMapKey._of_field(points)
+
+    @asserting
+    def get_coordinate_field(self, coords_key_or_tensor_strides: Any) -> Tensor:
+        values: Any = self._points_of(coords_key_or_tensor_strides).values
+        return torch.clone(values)
+
+    def origin_field(self) -> CoordinateMapKey:
+        """Return the origin map, once it has the batch indices of every field."""
+        for points in self._living_fields():
+            point_batch_links(self._native, points)
+        return self.origin()
+
+    @asserting
+    def origin_field_map(self, key: CoordinateMapKey) -> tuple[Tensor, list[Tensor]]:
+        return self._split_by_batch(*point_batch_links(self._native, self._points_of(key)))
+
+    @asserting
+    def field_to_sparse_insert_and_map(
+        self,
+        field_map_key: CoordinateMapKey,
+        sparse_tensor_stride: Any,
+        sparse_tensor_string_id: str = "",
+    ) -> tuple[CoordinateMapKey, tuple[Tensor, Tensor]]:
+        """`insert_and_map` of the cells that hold a field's points."""
+        points = self._points_of(field_map_key)
+        strides = per_axis(sparse_tensor_stride, "sparse_tensor_stride", self.D)
+        cells = points.cells(strides).coordinates()
+        key, index_and_inverse = self.insert_and_map(cells, strides, sparse_tensor_string_id)
+        points.note_link(key._native(), True)
+        return key, index_and_inverse
+
+    @asserting
+    def field_to_sparse_map(
+        self, field_map_key: CoordinateMapKey, sparse_map_key: CoordinateMapKey
+    ) -> tuple[Tensor, Tensor]:
+        """Return int32 rows of the map and of the field, for each point in the map, in order."""
+        points, key = self._points_of(field_map_key), self._resolve(sparse_map_key)
+        cells = points.cell_links(key).table(self._like())
+        points.note_link(key, False)
+        inside = (cells >= 0).nonzero()[:, 0]
+        return cells[inside], inside.int()
+
+    def exists_field_to_sparse(
+        self, field_map_key: CoordinateMapKey, sparse_map_key: CoordinateMapKey
+    ) -> bool:
+        return sparse_map_key in self.field_to_sparse_keys(field_map_key)
+
+    @asserting
+    def field_to_sparse_keys(self, field_map_key: CoordinateMapKey) -> list[CoordinateMapKey]:
+        """Return the maps that were made from a field, or that it has been mapped onto."""
+        return [CoordinateMapKey._of(key) for key in self._points_of(field_map_key).linked_maps()]
+
+    @asserting
+    def get_field_to_sparse_map(
+        self, field_map_key: CoordinateMapKey, sparse_map_key: CoordinateMapKey
+    ) -> tuple[Tensor, Tensor]:
+        """Return (index, inverse) for a map made from the field, else `field_to_sparse_map`."""
+        points, key = self._points_of(field_map_key), self._resolve(sparse_map_key)
+        if not points.linked_maps().get(key):
+            return self.field_to_sparse_map(field_map_key, sparse_map_key)
+        cells, first_points, owners = points.cells(key.tensor_stride).distinct(key.tensor_stride)
+        like = self._like()
+        return cells.row_numbers(first_points, like).long(), cells.row_numbers(owners, like).long()
 
 
-def set_sparse_tensor_operation_mode(operation_mode: SparseTensorOperationMode) -> None:
-    global _operation_mode
-    _operation_mode = SparseTensorOperationMode(operation_mode)
+class CoordsManager:
+    """The manager of versions before 0.5. As in 0.5.4, only the name is left."""
 
-
-def sparse_tensor_operation_mode() -> SparseTensorOperationMode:
-    return _operation_mode
-
-
-def set_global_coordinate_manager(coordinate_manager: CoordinateManager | None) -> None:
-    global _global_manager
-    _global_manager = coordinate_manager
-
-
-def global_coordinate_manager() -> CoordinateManager | None:
-    return _global_manager
-
-
-def clear_global_coordinate_manager() -> None:
-    set_global_coordinate_manager(None)
-
-
-def set_gpu_allocator(backend: GPUMemoryAllocatorType) -> None:
-    """Memory always comes from PyTorch's allocator."""
-    GPUMemoryAllocatorType(backend)
-
-
-def manager_for(given: CoordinateManager | None, dimension: int) -> CoordinateManager:
-    if given is not None:
-        if not isinstance(given, CoordinateManager):
-            raise wrong_type("coordinate_manager", given, "a CoordinateManager")
-        return given
-    if _operation_mode == SparseTensorOperationMode.SEPARATE_COORDINATE_MANAGER:
-        return CoordinateManager(dimension)
-    shared = _global_manager or CoordinateManager(dimension)
-    set_global_coordinate_manager(shared)
-    return shared
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise DeprecationWarning("CoordsManager is gone; use CoordinateManager")

@@ -3,10 +3,16 @@
 from typing import Any, ClassVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from pixvox import sparse
 from pixvox.compat.minkowski._common import MinkowskiModuleBase
+from pixvox.compat.minkowski._enums import PoolingMode
+from pixvox.compat.minkowski._errors import ArgumentError
+from pixvox.compat.minkowski._functions import OutKey, on_key
+from pixvox.compat.minkowski._keys import CoordinateMapKey
+from pixvox.compat.minkowski._manager import CoordinateManager
+from pixvox.compat.minkowski._pooling import reduction_of
 from pixvox.compat.minkowski._rows import RowsT, map_rows
 from pixvox.compat.minkowski._tensor import SparseTensor, require_sparse
 from pixvox.torch.layer_tools import norm_parameter
@@ -59,6 +65,25 @@ class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
         return module
 
 
+class MinkowskiInstanceNormFunction:
+    @staticmethod
+    def apply(
+        in_feat: Tensor,
+        in_coords_key: CoordinateMapKey,
+        glob_coords_key: OutKey = None,
+        coords_manager: CoordinateManager | None = None,
+        gpooling_mode: PoolingMode = PoolingMode.GLOBAL_AVG_POOLING_KERNEL,
+    ) -> Tensor:
+        """Normalise, with no weight or bias. An unset `glob_coords_key` becomes the origin's."""
+        if reduction_of(gpooling_mode) != "mean":
+            raise ArgumentError(f"gpooling_mode is {gpooling_mode!r}; expected an average")
+        input = on_key(in_feat, in_coords_key, coords_manager)
+        output = sparse.instance_norm(input, eps=MinkowskiInstanceNorm.eps)
+        if glob_coords_key is not None and not glob_coords_key.is_key_set():
+            glob_coords_key._key = input.manager.origin()
+        return output.F
+
+
 class MinkowskiInstanceNorm(MinkowskiModuleBase):
     eps: ClassVar[float] = 1e-8
 
@@ -67,6 +92,7 @@ class MinkowskiInstanceNorm(MinkowskiModuleBase):
         self.num_features = num_features
         self.weight = nn.Parameter(torch.ones(1, num_features))
         self.bias = nn.Parameter(torch.zeros(1, num_features))
+        self.inst_norm = MinkowskiInstanceNormFunction()
 
     def reset_parameters(self) -> None:
         nn.init.ones_(self.weight)

@@ -9,10 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from pixvox.compat.minkowski._common import MinkowskiModuleBase
-from pixvox.compat.minkowski._manager import manager_for
+from pixvox.compat.minkowski._errors import (
+    REFUSALS,
+    ArgumentError,
+    as_assertion,
+)
 from pixvox.compat.minkowski._rows import Rows, map_rows, tensor_argument
+from pixvox.compat.minkowski._settings import manager_for
 from pixvox.compat.minkowski._tensor import SparseTensor, TensorField
-from pixvox.errors import ArgumentError
 from pixvox.sparse.maps import dense_rows
 
 
@@ -57,7 +61,10 @@ def dense_coordinates(shape: Sequence[int]) -> Tensor:
 
 
 def _from_dense(dense: Tensor, keep_zeros: bool) -> SparseTensor:
-    features, sites = dense_rows(dense, keep_zeros)
+    try:
+        features, sites = dense_rows(dense, keep_zeros)
+    except REFUSALS as error:
+        raise as_assertion(error) from None
     tensor = object.__new__(SparseTensor)
     tensor._manager = manager_for(None, sites.columns - 1)
     return tensor._insert(features, sites, 1, "never", tensor._manager._native)
@@ -83,25 +90,6 @@ def to_sparse_all(dense_tensor: Tensor, coordinates: Tensor | None = None) -> Sp
     return SparseTensor(
         dense_tensor.movedim(1, -1).flatten(0, -2), coordinates, device=dense_tensor.device
     )
-
-
-def spmm(
-    rows: Tensor,
-    cols: Tensor,
-    vals: Tensor,
-    size: Sequence[int],
-    mat: Tensor,
-    is_sorted: bool = False,
-) -> Tensor:
-    """Return the COO matrix of `size` times `mat`."""
-    if mat.dim() != 2 or len(mat) != size[1] or not len(rows) == len(cols) == len(vals):
-        raise ArgumentError(
-            f"mat has shape {tuple(mat.shape)}; expected ({size[1]}, channels), "
-            "and lists of one length"
-        )
-    if ((rows < 0) | (rows >= size[0]) | (cols < 0) | (cols >= size[1])).any():
-        raise ArgumentError(f"an index lies outside the size {tuple(size)}; expected all within")
-    return mat.new_zeros(size[0], mat.shape[1]).index_add(0, rows, mat[cols] * vals[:, None])
 
 
 class MinkowskiLinear(MinkowskiModuleBase):

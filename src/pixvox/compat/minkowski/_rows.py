@@ -8,10 +8,14 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
-from pixvox._arguments import wrong_type
-from pixvox.compat.minkowski._enums import SparseTensorQuantizationMode
-from pixvox.compat.minkowski._manager import CoordinateManager, CoordinateMapKey
-from pixvox.errors import ArgumentError
+from pixvox.compat.minkowski._enums import SparseTensorQuantizationMode, member_of
+from pixvox.compat.minkowski._errors import (
+    COORDINATE_MANAGER_DIFFERENT_ERROR,
+    ArgumentError,
+    wrong_type,
+)
+from pixvox.compat.minkowski._keys import CoordinateMapKey
+from pixvox.compat.minkowski._manager import CoordinateManager
 
 _MERGES = {
     SparseTensorQuantizationMode.RANDOM_SUBSAMPLE: "first",
@@ -23,7 +27,7 @@ _MERGES = {
 
 
 def merge_of(mode: SparseTensorQuantizationMode) -> Any:
-    mode = SparseTensorQuantizationMode(mode)
+    mode = member_of(SparseTensorQuantizationMode, mode, "quantization_mode")
     if mode == SparseTensorQuantizationMode.SPLAT_LINEAR_INTERPOLATION:
         raise ArgumentError(
             "quantization_mode is SPLAT_LINEAR_INTERPOLATION; call TensorField.splat"
@@ -48,7 +52,7 @@ class Rows:
     def _rows_by_batch_index(self) -> list[Tensor]:
         raise NotImplementedError
 
-    def _on_union(self, name: str, other: Any) -> Self:
+    def _on_union(self, name: str, apply: Callable[[Any, Any], Tensor], other: Any) -> Self:
         raise ArgumentError("the operands lie on different points; expected the same key")
 
     @property
@@ -76,6 +80,8 @@ class Rows:
     @property
     def D(self) -> int:
         return self._manager.D
+
+    _D = D
 
     @property
     def shape(self) -> torch.Size:
@@ -148,12 +154,12 @@ class Rows:
             f"  {self.coordinate_key}\n  spatial dimension={self.D})"
         )
 
-    def _shares_rows_with(self, other: "Rows") -> bool:
+    def _require_same_manager(self, other: "Rows") -> None:
         if other._manager is not self._manager:
-            raise ArgumentError(
-                "the operands have different coordinate managers; expected the same one"
-            )
-        return self.coordinate_key._key is other.coordinate_key._key
+            raise ArgumentError(COORDINATE_MANAGER_DIFFERENT_ERROR)
+
+    def _shares_rows_with(self, other: "Rows") -> bool:
+        raise NotImplementedError
 
     def _require_same_rows(self, other: "Rows") -> None:
         if not isinstance(other, Rows):
@@ -168,7 +174,7 @@ class Rows:
             return self._with(apply(self.features, other))
         if self._shares_rows_with(other):
             return self._with(apply(self.features, other.features))
-        return self._on_union(name, other)
+        return self._on_union(name, apply, other)
 
     def _in_place(self, apply: Callable[[Any, Any], Tensor], other: Any) -> Self:
         if isinstance(other, Rows):

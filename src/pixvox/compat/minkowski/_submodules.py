@@ -5,7 +5,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from pixvox.compat.minkowski import _functional
+from pixvox.compat.minkowski import _errors, _functional, _kernel, _matrix, _settings, _tensor
 from pixvox.compat.minkowski._rows import Rows
 
 # Each offers the whole interface, since callers import from them whatever they happened to import.
@@ -32,6 +32,20 @@ NAMES = tuple(
         "Union",
     )
 )
+NAMES += ("sparse_matrix_functions",)
+# Its name is too common to take at the top level, as the others' are.
+_DIAGNOSTICS = "diagnostics"
+
+_ONLY_IN_SUBMODULES = {
+    "COORDINATE_KEY_DIFFERENT_ERROR": _errors.COORDINATE_KEY_DIFFERENT_ERROR,
+    "COORDINATE_MANAGER_DIFFERENT_ERROR": _errors.COORDINATE_MANAGER_DIFFERENT_ERROR,
+    "StrideType": _kernel.StrideType,
+    "Tensor": Rows,
+    "_get_coordinate_map_key": _tensor._get_coordinate_map_key,
+    "create_splat_coordinates": _tensor.create_splat_coordinates,
+    "set_coordinate_map_type": _settings.set_coordinate_map_type,
+    "spmm_average": _matrix.spmm_average,
+}
 
 
 def _view(name: str, contents: dict[str, Any]) -> ModuleType:
@@ -47,8 +61,8 @@ def add_submodules(package_name: str) -> None:
         if isinstance(value, type):
             # Pickles then name the public place.
             value.__module__ = package_name
-    contents = public | {"Tensor": Rows, "_sum": public["sum"]}
-    for name in NAMES:
+    contents = public | _ONLY_IN_SUBMODULES | {"_sum": public["sum"]}
+    for name in (*NAMES, _DIAGNOSTICS):
         full_name = f"{package_name}.{name}"
         # Being in sys.modules already, it is never bound over a class of the same name.
         sys.modules[full_name] = (

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,17 +11,25 @@ from torch import Tensor
 from typing_extensions import Self
 
 from pixvox import sparse
-from pixvox._arguments import wrong_type
 from pixvox.compat.minkowski._enums import SparseTensorQuantizationMode
-from pixvox.compat.minkowski._manager import CoordinateManager, CoordinateMapKey, manager_for
+from pixvox.compat.minkowski._errors import (
+    REFUSALS,
+    ArgumentError,
+    as_assertion,
+    asserting,
+    wrong_type,
+)
+from pixvox.compat.minkowski._keys import CoordinateMapKey
+from pixvox.compat.minkowski._manager import CoordinateManager
+from pixvox.compat.minkowski._points import FieldPoints
 from pixvox.compat.minkowski._rows import Rows, merge_of, tensor_argument
-from pixvox.errors import ArgumentError
+from pixvox.compat.minkowski._settings import manager_for
 from pixvox.sparse import CoordinateKey, maps
 from pixvox.sparse.maps import Points, Sites, per_axis
 
 _Mode = SparseTensorQuantizationMode
 _NativeTensor = sparse.SparseTensor[Tensor]
-_field_serials = itertools.count(1)
+_FieldPoints = FieldPoints  # Pickles may name it here.
 
 
 def _floored_sites(coordinates: Tensor, name: str = "coordinates") -> Sites:
@@ -58,15 +67,18 @@ class SparseTensor(Rows, _NativeTensor):
         _require_one_source(coordinates, coordinate_map_key, coordinate_manager)
         features, merge = tensor_argument(features, "features", device), merge_of(quantization_mode)
         self.quantization_mode = quantization_mode
-        if coordinate_map_key is None:
-            sites = _floored_sites(tensor_argument(coordinates, "coordinates", device))
-            self._manager = manager_for(coordinate_manager, sites.columns - 1)
-            self._insert(features, sites, tensor_stride, merge, self._manager._native)
-        else:
-            self._manager = manager_for(coordinate_manager, 0)
-            self.features, self.manager = features, self._manager._native
-            self.key = self._manager._resolve(coordinate_map_key)
-            maps.require_rows(features, maps.sites_of(self.key))
+        try:
+            if coordinate_map_key is None:
+                sites = _floored_sites(tensor_argument(coordinates, "coordinates", device))
+                self._manager = manager_for(coordinate_manager, sites.columns - 1)
+                self._insert(features, sites, tensor_stride, merge, self._manager._native)
+            else:
+                self._manager = manager_for(coordinate_manager, 0)
+                self.features, self.manager = features, self._manager._native
+                self.key = self._manager._resolve(coordinate_map_key)
+                maps.require_rows(features, maps.sites_of(self.key))
+        except REFUSALS as error:
+            raise as_assertion(error) from None
         if requires_grad is not None:
             self.features.requires_grad_(requires_grad)
 
@@ -81,20 +93,32 @@ class SparseTensor(Rows, _NativeTensor):
         return self._like(features, self.key)
 
     def _shares_rows_with(self, other: Rows) -> bool:
-        return getattr(other, "key", None) is self.key or super()._shares_rows_with(other)
+        if getattr(other, "key", None) is self.key:
+            return True
+        self._require_same_manager(other)
+        return False
 
-    def _on_union(self, name: Any, other: Any) -> Self:
-        if name in ("add", "subtract"):
-            return self._combined(name, other)
-        # MinkowskiEngine leaves a site that only the left operand has as it is.
+    def _on_union(self, name: Any, apply: Callable[[Any, Any], Tensor], other: Any) -> Self:
         if not isinstance(other, SparseTensor):
             raise wrong_type("an operand", other, "a SparseTensor")
+        left, right = self.features, other.features
+        dtype, channels = left.dtype, (left.shape[1], right.shape[1])
+        has_kernel = dtype is right.dtype and dtype.is_floating_point and channels[0] == channels[1]
+        is_product = name in ("multiply", "divide")
+        if has_kernel and not is_product:
+            return self._combined(name, other)
+        if channels[0] != channels[1] and 1 not in channels:
+            raise ArgumentError(f"the operands have {channels} channels; expected the same, or 1")
         key = self.manager.union([self.key, other.key])
         left_rows = maps.same_site_links(self.key, key)
         right_rows = maps.same_site_links(other.key, key)
-        is_absent = right_rows.table(other.F.detach())[:, None] < 0
-        right = maps.gather(other.F, right_rows).masked_fill(is_absent, 1)
-        return self._like(maps.combine(self.F, right, name, left_links=left_rows), key)
+        right = maps.gather(right, right_rows)
+        if is_product:
+            # MinkowskiEngine leaves a site that only the left operand has as it is.
+            right = right.masked_fill(right_rows.table(right.detach())[:, None] < 0, 1)
+        if has_kernel:
+            return self._like(maps.combine(left, right, name, left_links=left_rows), key)
+        return self._like(apply(maps.gather(left, left_rows), right), key)
 
     def _rows_by_batch_index(self) -> list[Tensor]:
         origin, links = maps.batch_links(self.manager, self.key)
@@ -120,7 +144,20 @@ class SparseTensor(Rows, _NativeTensor):
     def coordinate_key(self) -> CoordinateMapKey:
         return CoordinateMapKey._of(self.key)
 
-    coordinate_map_key = coordinate_key
+    @property
+    def coordinate_map_key(self) -> CoordinateMapKey:
+        return CoordinateMapKey._of(self.key)
+
+    @coordinate_map_key.setter
+    @asserting
+    def coordinate_map_key(self, key: CoordinateMapKey) -> None:
+        """Move the features, row for row, to another map of `_manager` with as many sites."""
+        if not isinstance(key, CoordinateMapKey):
+            raise wrong_type("coordinate_map_key", key, "a CoordinateMapKey")
+        resolved = self._manager._resolve(key)
+        maps.require_rows(self.features, maps.sites_of(resolved))
+        self.key, self.manager = resolved, self._manager._native
+        vars(self).pop("_C", None)
 
     @property
     def tensor_stride(self) -> list[int]:  # type: ignore[override]
@@ -135,7 +172,10 @@ class SparseTensor(Rows, _NativeTensor):
         return super().inverse_mapping.long()
 
     def features_at_coordinates(self, query_coordinates: Tensor) -> Tensor:
-        return sparse.interpolate(self, query_coordinates)
+        try:
+            return sparse.interpolate(self, query_coordinates)
+        except REFUSALS as error:
+            raise as_assertion(error) from None
 
     def interpolate(self, X: "TensorField") -> "TensorField":
         return _require_field(X).interpolate(self)
@@ -164,9 +204,12 @@ class SparseTensor(Rows, _NativeTensor):
                 f"shape is {tuple(shape)}; expected (batch, channels) and {self.D} axes"
             )
         given = min_coordinate.flatten() if isinstance(min_coordinate, Tensor) else min_coordinate
-        origin = per_axis(0 if given is None else given, "min_coordinate", self.D, -(2**31))
-        extents = None if shape is None else (shape[0], *shape[2:])
-        dense = sparse.to_dense(self, extents, origin=origin, contract=contract_stride)
+        try:
+            origin = per_axis(0 if given is None else given, "min_coordinate", self.D, -(2**31))
+            extents = None if shape is None else (shape[0], *shape[2:])
+            dense = sparse.to_dense(self, extents, origin=origin, contract=contract_stride)
+        except REFUSALS as error:
+            raise as_assertion(error) from None
         minimum = self._least_coordinates() if given is None else self.C.new_tensor([origin])
         return dense, minimum, torch.tensor(self.tensor_stride, dtype=torch.int32)
 
@@ -202,17 +245,8 @@ class SparseTensor(Rows, _NativeTensor):
         return coo, (least // step).int(), stride
 
 
-class _FieldPoints(Points):
-    """Fields have no map, so their key is only a name."""
-
-    def __init__(self, points: Tensor, tensor_stride: Any) -> None:
-        super().__init__(points, "coordinates")
-        strides = per_axis(tensor_stride, "tensor_stride", max(self.sites.columns - 1, 1))
-        self.key = CoordinateKey(strides, f"field-{next(_field_serials)}")
-
-
 class TensorField(Rows, sparse.TensorField[Tensor]):
-    _points: _FieldPoints
+    _points: FieldPoints
 
     def __init__(
         self,
@@ -229,19 +263,29 @@ class TensorField(Rows, sparse.TensorField[Tensor]):
     ) -> None:
         _require_one_source(coordinates, coordinate_field_map_key, coordinate_manager)
         merge_of(quantization_mode)
-        if coordinate_field_map_key is None:
-            points = _FieldPoints(
-                tensor_argument(coordinates, "coordinates", device).float(), tensor_stride
-            )
-        elif (points := coordinate_field_map_key._points) is None:
-            raise ArgumentError(
-                f"{coordinate_field_map_key} is no field's key; expected one that is"
-            )
+        features = tensor_argument(features, "features", device)
         self.quantization_mode = quantization_mode
-        self._manager = manager_for(coordinate_manager, points.sites.columns - 1)
-        self._place(tensor_argument(features, "features", device), points, self._manager._native)
+        try:
+            if coordinate_field_map_key is None:
+                coordinates = tensor_argument(coordinates, "coordinates", device)
+                points = FieldPoints(coordinates.float(), tensor_stride)
+                self._manager = manager_for(coordinate_manager, points.sites.columns - 1)
+                self._place(features, points, self._manager._native)
+                points.join(self._manager)
+            else:
+                self._manager = manager_for(coordinate_manager, 0)
+                points = self._manager._points_of(coordinate_field_map_key)
+                self._place(features, points, self._manager._native)
+        except REFUSALS as error:
+            raise as_assertion(error) from None
         if requires_grad is not None:
             self.features.requires_grad_(requires_grad)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # An older pickle's points do not name their manager.
+        if self._points.manager is None:
+            self._points.join(self._manager)
 
     def _like(self, features: Any) -> Self:
         other = super()._like(features)
@@ -251,6 +295,10 @@ class TensorField(Rows, sparse.TensorField[Tensor]):
     def _with(self, features: Tensor) -> Self:
         _require_rows_of(features, len(self))
         return self._like(features)
+
+    def _shares_rows_with(self, other: Rows) -> bool:
+        self._require_same_manager(other)
+        return getattr(other, "_points", None) is self._points
 
     def _blank_tensor(self) -> SparseTensor:
         tensor = object.__new__(SparseTensor)
@@ -274,11 +322,18 @@ class TensorField(Rows, sparse.TensorField[Tensor]):
 
     @property
     def coordinate_key(self) -> CoordinateMapKey:
-        key = CoordinateMapKey._of(self._points.key)
-        key._points = self._points
-        return key
+        return CoordinateMapKey._of_field(self._points)
 
-    coordinate_field_map_key = coordinate_key
+    @property
+    def coordinate_field_map_key(self) -> CoordinateMapKey:
+        return CoordinateMapKey._of_field(self._points)
+
+    @coordinate_field_map_key.setter
+    @asserting
+    def coordinate_field_map_key(self, key: CoordinateMapKey) -> None:
+        """Move the features, row for row, to another field of `_manager` with as many points."""
+        self._place(self.features, self._manager._points_of(key), self._manager._native)
+        vars(self).pop("_C", None)
 
     @property
     def tensor_stride(self) -> list[int]:
@@ -297,7 +352,21 @@ class TensorField(Rows, sparse.TensorField[Tensor]):
     ) -> Any:
         mode = self.quantization_mode if quantization_mode is None else quantization_mode
         onto = None if coordinate_map_key is None else self._manager._resolve(coordinate_map_key)
-        return self.to_sparse(tensor_stride, merge=merge_of(mode), onto=onto)
+        try:
+            tensor = self.to_sparse(tensor_stride, merge=merge_of(mode), onto=onto)
+        except REFUSALS as error:
+            raise as_assertion(error) from None
+        self._points.note_link(tensor.key, onto is None)
+        return tensor
+
+
+@asserting
+def create_splat_coordinates(coordinates: Tensor) -> Tensor:
+    """Return the corners of each point's unit cell in turn, with the last axis running fastest."""
+    cells = Points(tensor_argument(coordinates, "coordinates", None), "coordinates").sites
+    steps = [(0, *step) for step in itertools.product((0, 1), repeat=cells.columns - 1)]
+    corners: Tensor = cells.coordinates()[:, None]
+    return (corners + corners.new_tensor(steps)).flatten(0, 1)
 
 
 def _require_field(field: object) -> TensorField:
@@ -318,4 +387,22 @@ def target_of(input: SparseTensor, coordinates: Any) -> Any:
         return input._manager._resolve(coordinates)
     if isinstance(coordinates, Tensor) and coordinates.is_floating_point():
         return _floored_sites(coordinates).coordinates()
+    return coordinates
+
+
+def _get_coordinate_map_key(
+    input: SparseTensor,
+    coordinates: Any = None,
+    tensor_stride: Any = 1,
+    expand_coordinates: bool = False,
+) -> CoordinateMapKey:
+    """Turn a layer's `coordinates` argument into the output key of a `Minkowski...Function`."""
+    if coordinates is None or expand_coordinates:
+        return CoordinateMapKey(1 + input.D)
+    if isinstance(coordinates, Tensor):
+        return input._manager.insert_and_map(target_of(input, coordinates), tensor_stride)[0]
+    if isinstance(coordinates, SparseTensor):
+        return coordinates.coordinate_key
+    if not isinstance(coordinates, CoordinateMapKey):
+        raise wrong_type("coordinates", coordinates, "a key, a SparseTensor or a torch.Tensor")
     return coordinates

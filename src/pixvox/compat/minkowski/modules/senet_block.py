@@ -4,12 +4,10 @@ from typing import Any
 
 from torch import nn
 
+from pixvox.compat.minkowski._broadcast import MinkowskiBroadcastMultiplication
 from pixvox.compat.minkowski._nonlinearity import MinkowskiReLU, MinkowskiSigmoid
 from pixvox.compat.minkowski._ops import MinkowskiLinear
-from pixvox.compat.minkowski._pooling import (
-    MinkowskiBroadcastMultiplication,
-    MinkowskiGlobalPooling,
-)
+from pixvox.compat.minkowski._pooling import MinkowskiGlobalPooling
 from pixvox.compat.minkowski._tensor import SparseTensor
 from pixvox.compat.minkowski.modules.resnet_block import BasicBlock, Bottleneck, _Residual
 

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from pixvox.compat.minkowski._errors import (
+    ArgumentError,
+)
 from pixvox.compat.minkowski.utils.quantization import _as_tensor
-from pixvox.errors import ArgumentError
 from pixvox.sparse.maps import Sites
 
 

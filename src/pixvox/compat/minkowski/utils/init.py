@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from pixvox.errors import ArgumentError
+from pixvox.compat.minkowski._errors import ArgumentError
 
 
 def kaiming_normal_(
