@@ -128,6 +128,6 @@ MISTAKES = {
 @pytest.mark.parametrize("name", MISTAKES)
 def test_what_the_original_asserts_is_an_assertion_error_too(device, name):
     sites = torch.tensor([[0, 0, 0], [0, 1, 2]], dtype=torch.int32)
-    with pytest.raises(AssertionError, match="expected|names no map") as caught:
+    with pytest.raises(AssertionError, match=r"expected|names no map") as caught:
         MISTAKES[name](ME.SparseTensor(torch.ones(2, 1), sites, device=device))
     assert isinstance(caught.value, pv.ArgumentError | pv.ArgumentTypeError)

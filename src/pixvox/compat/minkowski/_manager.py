@@ -119,9 +119,10 @@ class CoordinateManager:
         return CoordinateMapKey._of(self._native.origin())
 
     def size(self, coordinate_map_key: CoordinateMapKey) -> int:
-        if points := getattr(coordinate_map_key, "_points", None):
-            return len(points.sites)
-        return self._native.size(self._resolve(coordinate_map_key))
+        key = coordinate_map_key
+        if not isinstance(key, CoordinateMapKey):
+            return self._native.size(self._resolve(key))
+        return self._native.size(key._native()) if key._points is None else len(key._points.sites)
 
     def get_coordinates(self, coords_key_or_tensor_strides: Any) -> Tensor:
         coordinates: Tensor = self._native.coordinates(self._resolve(coords_key_or_tensor_strides))
