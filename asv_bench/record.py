@@ -85,6 +85,7 @@ def main() -> None:
         machine = describe_machine()
         # asv drops PYTHONPATH, and passes this on in its place.
         environment = os.environ | {"ASV_PYTHONPATH": os.environ.get("PYTHONPATH", "")}
+        environment["PIXVOX_BENCH_HAS_GPU"] = "1" if pv.device_count() else ""
         for arguments in (
             ["machine", *(f"--{key}={value}" for key, value in machine.items())],
             [

@@ -77,6 +77,14 @@ def field_rows(values: Values) -> Iterator[Row]:
         yield Row("Field step with an option", variant, time, floor=floor)
 
 
+def network_rows(values: Values) -> Iterator[Row]:
+    times = times_of(values, "networks.BothWays.track_time")
+    for row in beside_peers("fuse_mlp, both ways", times, stated.NETWORK_FLOORS):
+        memory = values["networks.BothWays.track_memory", row.workload, "pixvox"]
+        work = "Field too wide to fuse, both ways" if row.workload == "field512" else row.work
+        yield row._replace(work=work, memory=memory)
+
+
 def host_rows(values: Values) -> Iterator[Row]:
     calls = times_of(values, "host.SmallCall.track_call")
     two = calls.pop(("two of PyTorch's",), None)
@@ -157,7 +165,7 @@ def detection_rows(values: Values) -> Iterator[Row]:
 def rows_by_part() -> dict[str, list[Row]]:
     values = newest(history(RESULTS / REFERENCE_CARD))
     parts = {
-        "Fields": field_rows,
+        "Fields": lambda values: [*field_rows(values), *network_rows(values)],
         "Sparse": sparse_rows,
         "Detection": detection_rows,
         "Host": host_rows,

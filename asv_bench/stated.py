@@ -31,6 +31,22 @@ FIELD_FLOORS = {
 # A step, for the variants that touch other parameters than their workload does.
 VARIANT_FLOORS = {"volume max_level": 54, "volume four inputs": 185}
 
+# Reading x twice and the outputs' gradient, and writing both results; or three products for each
+# weight. An eikonal term doubles x's bytes and the products, and a product in f32 takes six.
+NETWORK_FLOORS = {
+    "plain": 35,
+    "bias": 35,
+    "bf16": 35,
+    "f32": 76,
+    "odd": 43,
+    "deep128": 110,
+    "deep256": 938,
+    "wide_ends": 227,
+    "sdf64": 82,
+    "sdf256": 589,
+    "field512": 1619,
+}
+
 # The best peer and the floor: forward, then forward and backward.
 SPARSE_CONVOLUTIONS = {
     ("lidar", 32): ((80, 18), (448, 43)),

@@ -15,6 +15,8 @@ class Case(NamedTuple):
     softplus: bool = False
     # Whether the loss also holds the first output's gradient, which makes the pass second-order.
     eikonal: bool = False
+    # Whether ours is a `pixvox.torch.Network` of the same shape, and not `fuse_mlp`.
+    is_field: bool = False
 
 
 CASES = {
@@ -28,6 +30,7 @@ CASES = {
     "wide_ends": Case((131, 256, 257), "float16", softplus=True),
     "sdf64": Case((35, 64, 13), "float32", softplus=True, eikonal=True),
     "sdf256": Case((71, 256, 256, 257), "bfloat16", softplus=True, eikonal=True),
+    "field512": Case((64, *[512] * 4, 4), "bfloat16", is_field=True),
 }
 
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import itertools
+import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -17,7 +18,9 @@ def best_device() -> str:
 
 
 def require_gpu(*modules: str) -> None:
-    if not pv.device_count() or not all(map(importlib.util.find_spec, modules)):
+    # Starting CUDA to ask would take longer than most cases do, which only look up a time.
+    has_gpu = os.environ.get("PIXVOX_BENCH_HAS_GPU") or pv.device_count()
+    if not has_gpu or not all(map(importlib.util.find_spec, modules)):
         raise NotImplementedError(f"it needs {', '.join(['a GPU', *modules])}")
 
 

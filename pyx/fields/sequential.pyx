@@ -1,7 +1,7 @@
 from libcpp.vector cimport vector
 
 from cpp cimport core as cpp
-from cpp cimport fields, sequential
+from cpp cimport sequential
 
 cdef dict extra_activations = {
     "ELU": sequential.ExtraActivation.elu,
@@ -36,9 +36,8 @@ cdef sequential.Values values_of(Frame frame, const cpp.Array& array) except *:
 
 
 cdef sequential.Values read_values(Frame frame, int index, str name, tuple shape) except *:
-    return values_of(
-        frame, frame.take(real_argument(frame.inputs[index], name, shape, frame.stream.device), name)
-    )
+    cdef Array array = real_argument(frame.inputs[index], name, shape, frame.stream.device)
+    return values_of(frame, frame.take(array, name))
 
 
 cdef void place_ends(sequential.Ends* ends, int order, sequential.Values* values, tuple layers):
@@ -80,7 +79,8 @@ def sequential_pass(Frame frame, tuple layers, tuple constants, str precision, i
     for number in range(len(layers)):
         layer = &native[number]
         layer.activation.common.constant = constants[number]
-        layer.parameters.weights = read_values(frame, index, "weight", (layer.outputs, layer.inputs))
+        shape = layer.outputs, layer.inputs
+        layer.parameters.weights = read_values(frame, index, "weight", shape)
         if order:
             layer.gradient.weights = values_of(frame, frame.result(index - 1))
         index += 1
@@ -105,7 +105,7 @@ def sequential_source(
     tuple layers, str precision, int order, tuple dtypes, int shared_memory, int compute_capability,
     bint scales_gradient=False,
 ):
-    """Return the kernels' source for a pass with all its results, or "" if the network is too large.
+    """Return the kernels' source for a pass with all its results, or "" if it is too large.
 
     `dtypes` are those of the inputs and of the outputs.
     """

@@ -27,15 +27,6 @@ struct GridOptions {
   bool exact_resolutions;
 };
 
-// Which levels a sample uses. As in tiny-cuda-nn, a level exactly at the cutoff is trained but not
-// read.
-struct LevelCutoff {
-  float last;
-
-  PIXVOX_SHARED bool reads(int level_index) const { return level_index < last; }
-  PIXVOX_SHARED bool trains(int level_index) const { return level_index <= last; }
-};
-
 // The options that tuned kernels take at run time, so that they add no instantiations.
 struct TunedOptions {
   LevelLimit limit;
@@ -44,7 +35,7 @@ struct TunedOptions {
 
   PIXVOX_SHARED bool limits_each_row() const { return limit.fractions && limit.stride; }
   PIXVOX_SHARED LevelCutoff cutoff(int64_t row) const {
-    return {limit.fractions ? limit.fractions[row * limit.stride] * n_levels + 0.001f : n_levels};
+    return LevelCutoff::of(limit, row, n_levels);
   }
   // No row uses a level beyond this.
   PIXVOX_SHARED LevelCutoff batch_cutoff() const {
@@ -56,14 +47,9 @@ struct TunedOptions {
 template <int D>
 PIXVOX_SHARED GridCell<D> smoothed(GridCell<D> cell) {
   PIXVOX_UNROLL
-  for (int d = 0; d < D; ++d) {
-    const float t = cell.fraction[d];
-    cell.fraction[d] = t * t * (3 - 2 * t);
-  }
+  for (int d = 0; d < D; ++d) cell.fraction[d] = smoothstep(cell.fraction[d]);
   return cell;
 }
-
-PIXVOX_SHARED float smoothstep_slope(float t) { return 6 * t * (1 - t); }
 
 struct GridPass : GridView {
   std::span<const GridLevel> levels;

@@ -7,6 +7,28 @@
 
 namespace pixvox::fields {
 
+// Which levels a sample uses. As in tiny-cuda-nn, a level exactly at the cutoff is trained but not
+// read.
+struct LevelCutoff {
+  float last;
+
+  PIXVOX_SHARED static LevelCutoff of(const LevelLimit& limit, int64_t row, float n_levels) {
+    return {limit.fractions ? limit.fractions[row * limit.stride] * n_levels + 0.001f : n_levels};
+  }
+  PIXVOX_SHARED bool reads(int level_index) const { return level_index < last; }
+  PIXVOX_SHARED bool trains(int level_index) const { return level_index <= last; }
+};
+
+template <class Number>
+PIXVOX_SHARED Number smoothstep(Number t) {
+  return t * t * (3.f - 2.f * t);
+}
+
+template <class Number>
+PIXVOX_SHARED Number smoothstep_slope(Number t) {
+  return 6.f * t * (1.f - t);
+}
+
 template <int D, class Number>
 class GeneralCell {
  public:
@@ -25,14 +47,14 @@ class GeneralCell {
       const Number t = with_value(level.scale * x[d], cell_.fraction[d]);
       const bool smooth = rules.interpolation == Interpolation::smoothstep;
       // Multiplying by zero keeps a NaN.
-      blend_[d] = is_nearest() ? 0.f * t : smooth ? t * t * (3.f - 2.f * t) : t;
+      blend_[d] = is_nearest() ? 0.f * t : smooth ? smoothstep(t) : t;
       rate_[d] = level.scale * (is_nearest() ? Number(0.f)
-                                : smooth     ? 6.f * t * (1.f - t)
+                                : smooth     ? smoothstep_slope(t)
                                              : Number(1.f));
     }
-    const float last = limit.fractions ? *limit.from(row).fractions * rules.n_levels + 0.001f : 0;
-    is_read_ = !limit.fractions || index() < last;
-    is_trained_ = !limit.fractions || index() <= last;
+    const LevelCutoff cutoff = LevelCutoff::of(limit, row, rules.n_levels);
+    is_read_ = !limit.fractions || cutoff.reads(index());
+    is_trained_ = !limit.fractions || cutoff.trains(index());
   }
 
   // emit(column, value) for each of the level's features.

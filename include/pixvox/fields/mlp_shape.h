@@ -49,7 +49,7 @@ struct MlpShape : MlpOptions {
     return bias ? bias_offset(n_hidden_layers) + padded_outputs() : n_matrix_params();
   }
 
-  // Whether one pass can take a sample through all layers.
+  // Whether the built-in kernels can take a sample through all layers.
   PIXVOX_SHARED constexpr bool is_fusable() const {
     const bool is_listed = n_neurons >= 16 && n_neurons <= 256 && !(n_neurons & (n_neurons - 1));
     return is_listed && n_hidden_layers > 0 && !bias && n_outputs <= 256 &&

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import pixvox
-from pixvox import _core, _jit, _nvrtc
+from pixvox import _core, _jit, _nvidia, _nvrtc
 from pixvox._core import cpu_thread_count, readable_size
 from pixvox._files import quoted
 from pixvox.detect import _cudnn_backend
@@ -139,6 +139,7 @@ def run(options: argparse.Namespace) -> int:
             "NVRTC": _describe_nvrtc(),
             "CUDA headers": (nvrtc and nvrtc.headers) or "none",
             "cuDNN": _describe_cudnn(),
+            "cuBLAS": cublas.path if (cublas := _nvidia.find_cublas()) else "none",
             "PyTorch": torch_text,
         },
     )

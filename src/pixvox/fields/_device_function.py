@@ -25,7 +25,7 @@ def device_function(model: _core.Model, name: str) -> str:
     if not source:
         raise ConfigError(
             "a device function needs a fused network: 16, 32, 64, 128 or 256 neurons, a hidden "
-            "layer, no bias and at most 256 outputs"
+            "layer, no bias, the default sharpness and at most 256 outputs"
         )
     dims = {"n_inputs": model.n_input_dims, "n_outputs": model.n_output_dims}
     return _jit.with_headers(_TEMPLATE.format(name=name, model=source, **dims), marks_lines=False)

@@ -41,8 +41,8 @@ DEFAULT_SHARPNESS = 10.0
 class MLP(Component):
     """A network of equally wide hidden layers.
 
-    With 16, 32, 64, 128 or 256 neurons, a hidden layer and no bias, it runs as one kernel in
-    float16. Any other runs a layer at a time.
+    Up to 256 neurons wide, it runs as one kernel. That needs NVRTC, unless it is in float16 with no
+    bias and 16, 32, 64, 128 or 256 neurons.
 
     Activations may be spelt in any case, with or without underscores: "leaky_relu" is stored as
     "LeakyReLU". Softplus and Squareplus are ``f(sharpness * x) / sharpness``.

@@ -20,7 +20,7 @@ def as_real(x: Tensor) -> Tensor:
     return x if x.dtype in DTYPES else x.float()
 
 
-def _is_used(node: Any) -> bool:
+def is_used(node: Any) -> bool:
     """Whether this backward pass uses the gradient that goes to a node of the graph."""
     try:
         return bool(torch._C._will_engine_execute_node(node))
@@ -35,13 +35,13 @@ def _wanted(ctx: Any) -> tuple[bool, bool]:
     `needs_input_grad` was fixed in the forward pass, and `autograd.grad(y, x)` uses only x's.
     """
     wants_x, wants_params = ctx.needs_input_grad[:2]
-    return wants_x, wants_params and (not wants_x or _is_used(ctx.next_functions[1][0]))
+    return wants_x, wants_params and (not wants_x or is_used(ctx.next_functions[1][0]))
 
 
 def _all_wanted(ctx: Any) -> tuple[bool, ...]:
     """Like `_wanted`, for every input. It takes longer, since each refusal is an exception."""
     nodes = (node for node, _ in ctx.next_functions if node is not None)
-    return tuple(needs and _is_used(next(nodes)) for needs in ctx.needs_input_grad)
+    return tuple(needs and is_used(next(nodes)) for needs in ctx.needs_input_grad)
 
 
 def _sum(a: Tensor | None, b: Tensor | None) -> Tensor | None:

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from pixvox import _core
 from pixvox.fields._sequential import SequentialBackward, SequentialForward, SequentialSecondOrder
+from pixvox.torch._autograd import is_used
 
 _ACTIVATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "None": lambda x, _: x,
@@ -59,17 +60,8 @@ def _unfused_backward(
     )
 
 
-def is_used(node: Any) -> bool:
-    """Whether this backward pass goes on to a node. `autograd.grad(y, x)` needs no parameter's."""
-    try:
-        return node is not None and bool(torch._C._will_engine_execute_node(node))
-    except RuntimeError:
-        # It refuses to answer for a leaf whose gradient `autograd.grad` returns.
-        return True
-
-
 def _wanted(ctx: Any) -> tuple[bool, ...]:
-    return tuple([is_used(node) for node, _ in ctx.next_functions])
+    return tuple([node is not None and is_used(node) for node, _ in ctx.next_functions])
 
 
 class _FusedForward(torch.autograd.Function):
