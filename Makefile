@@ -12,7 +12,7 @@ OLDER_NERFACC := 0.5.2
 LARGEST_WHEEL := 60000000
 # pdoc finds fields, sparse, detect and rays through pixvox.
 PUBLIC_MODULES := pixvox pixvox.sparse.maps pixvox.torch pixvox.torch.layer_tools pixvox.jax \
-	$(addprefix pixvox.compat.,tinycudann minkowski ssd nerfacc)
+	$(addprefix pixvox.compat.,tinycudann minkowski spconv spconv.pytorch cumm ssd nerfacc)
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow
 
 .PHONY: demo test test-torch sanitize lint format docs bench bench-peers asv bench-docs bench-site build wheel conda clean
@@ -84,6 +84,8 @@ wheel: .venv/release.group | $(RELEASE_TOOLKIT)
 	cp build/release/*.tar.gz dist
 	$(BIN)/python -m build --outdir dist packaging/tinycudann
 	$(BIN)/python -m build --outdir dist packaging/minkowski
+	$(BIN)/python -m build --outdir dist packaging/spconv
+	$(BIN)/python -m build --outdir dist packaging/cumm
 	$(BIN)/python -m build --outdir dist packaging/ssd
 	$(BIN)/python -m build --outdir dist packaging/nerfacc
 	cp -r packaging/nerfacc build/release/nerfacc
