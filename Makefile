@@ -9,6 +9,8 @@ RELEASE_ARCHS := 7.5 8.0 9.0 10.0 12.0
 RELEASE_TOOLKIT := build/cuda12
 # Projects pin this release too, and a distribution has only one version.
 OLDER_NERFACC := 0.5.2
+# For what `pip install dist/*.whl` must not take: it would conflict, or overwrite spconv-cu120.
+OPTIONAL_DIST := dist/optional
 LARGEST_WHEEL := 60000000
 # pdoc finds fields, sparse, detect and rays through pixvox.
 PUBLIC_MODULES := pixvox pixvox.sparse.maps pixvox.torch pixvox.torch.layer_tools pixvox.jax \
@@ -84,13 +86,13 @@ wheel: .venv/release.group | $(RELEASE_TOOLKIT)
 	cp build/release/*.tar.gz dist
 	$(BIN)/python -m build --outdir dist packaging/tinycudann
 	$(BIN)/python -m build --outdir dist packaging/minkowski
-	$(BIN)/python -m build --outdir dist packaging/spconv
-	$(BIN)/python -m build --outdir dist packaging/cumm
+	$(BIN)/python -m build --outdir $(OPTIONAL_DIST) packaging/spconv
+	$(BIN)/python -m build --outdir $(OPTIONAL_DIST) packaging/cumm
 	$(BIN)/python -m build --outdir dist packaging/ssd
 	$(BIN)/python -m build --outdir dist packaging/nerfacc
 	cp -r packaging/nerfacc build/release/nerfacc
 	sed -i 's/^version = .*/version = "$(OLDER_NERFACC)"/' build/release/nerfacc/pyproject.toml
-	$(BIN)/python -m build --outdir dist build/release/nerfacc
+	$(BIN)/python -m build --outdir $(OPTIONAL_DIST) build/release/nerfacc
 
 # What CUDA 12 compiles runs under every driver from 525 on; 12.8 is the first to know Blackwell.
 build/cuda12:

@@ -11,6 +11,12 @@ from asv_bench.filed import REFERENCE_CARD, RESULTS, Case, history, newest
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 PASSES = {"forward": "forward", "both": "both ways"}
+# spconv-triton tunes itself for many minutes, so it is not timed at every commit.
+PEER_NAMES = {
+    "eager": "PyTorch, eager",
+    "compiled": "PyTorch, compiled",
+    "spconv-triton": "spconv-triton*",
+}
 NATIVE = "our own Trainer"
 Values = dict[Case, float]
 # The jobs that open the page, and the work and workload of each one's row in the full table.
@@ -129,7 +135,7 @@ def beside_peers(work: str, times: dict[tuple, float], floors: dict) -> Iterator
                 if name == workload and other != library
             ]
             peer_time, peer = min(peers)
-            peer = f"PyTorch, {peer}" if peer in ("eager", "compiled") else peer
+            peer = PEER_NAMES.get(peer, peer)
             yield Row(work, workload, time, peer_time, peer, floors[workload])
 
 

@@ -43,12 +43,14 @@ struct Ragged {
   int64_t segments;
   int64_t capacity;  // the number of rows, of which some may belong to no segment
 
+  PIXVOX_SHARED bool holds(RowRange rows) const {
+    return 0 <= rows.begin && rows.begin <= rows.end && rows.end <= capacity;
+  }
+
   // False if the segment's offsets decrease or overrun. Only on the CPU are such offsets refused
   // beforehand, since reading a GPU's would mean waiting for it.
   PIXVOX_SHARED bool is_valid(int64_t segment) const {
-    if (!offsets.data) return true;
-    const int64_t begin = offsets[segment], end = offsets[segment + 1];
-    return 0 <= begin && begin <= end && end <= capacity;
+    return !offsets.data || holds({offsets[segment], offsets[segment + 1]});
   }
 
   PIXVOX_SHARED bool is_valid() const {
@@ -60,7 +62,8 @@ struct Ragged {
   // Empty if the segment is invalid.
   PIXVOX_SHARED RowRange rows_of(int64_t segment) const {
     if (!offsets.data) return {0, capacity};
-    return is_valid(segment) ? RowRange{offsets[segment], offsets[segment + 1]} : RowRange{};
+    const RowRange rows{offsets[segment], offsets[segment + 1]};
+    return holds(rows) ? rows : RowRange{};
   }
 
   // `segments` for a row that belongs to none.
