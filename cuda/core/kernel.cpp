@@ -23,28 +23,14 @@ Loaded& loaded = *new Loaded;
 
 constexpr const char* action = "load a compiled kernel";
 
-// Null if the source cannot be compiled.
-CUlibrary library_of(const std::string& source, Device device, bool is_requested) {
-  const std::pair key(device.index, source);
-  std::unique_lock lock(loaded.mutex);
-  if (const auto found = loaded.libraries.find(key); found != loaded.libraries.end())
-    return found->second;
-  const std::shared_ptr<Compiler> compiler = loaded.compiler;
-  // The compiler runs Python code. Two threads may both compile a source, which does no harm.
-  lock.unlock();
-  const GpuProperties& properties = gpu_properties(device.index);
-  const int capability = lesser(properties.compute_capability, properties.real_capability);
-  const std::string code = compiler ? (*compiler)(source, capability, is_requested) : "";
-  if (code.empty()) return nullptr;
-
+CUlibrary load(const std::string& code, Device device) {
   DeviceScope scope(device);
   gpu::RelaxedCapture relaxed;
   CUlibrary library;
   gpu::check(PIXVOX_DRIVER(cuLibraryLoadData)(&library, code.data(), nullptr, nullptr, 0, nullptr,
                                               nullptr, 0),
              action);
-  lock.lock();
-  return loaded.libraries.emplace(key, library).first->second;
+  return library;
 }
 
 CUkernel kernel_of(CUlibrary library, const char* name, Device device) {
@@ -77,9 +63,25 @@ void set_compiler(Compiler compiler) {
 
 CUkern_st* compiled_kernel(const std::string& source, Device device, bool is_requested,
                            const char* name) {
+  const std::pair key(device.index, source);
+  std::unique_lock lock(loaded.mutex);
+  const auto found = loaded.libraries.find(key);
+  CUlibrary library = found == loaded.libraries.end() ? nullptr : found->second;
+  const std::shared_ptr<Compiler> compiler = loaded.compiler;
+  // The compiler runs Python code. Two threads may both compile a source, which does no harm.
+  lock.unlock();
+  const GpuProperties& properties = gpu_properties(device.index);
+  const int capability = lesser(properties.compute_capability, properties.real_capability);
+  const std::string code =
+      !library && compiler ? (*compiler)(source, capability, is_requested) : "";
+  if (!library && code.empty()) return nullptr;
+
   try {
-    const CUlibrary library = library_of(source, device, is_requested);
-    return library ? kernel_of(library, name, device) : nullptr;
+    if (!library) library = load(code, device);
+    const CUkernel kernel = kernel_of(library, name, device);
+    lock.lock();
+    loaded.libraries.emplace(key, library);
+    return kernel;
   } catch (const Error& error) {
     if (error.kind != ErrorKind::device) throw;
     log(Severity::warning, text("turning jit_fusion off: ", error.what()));

@@ -155,16 +155,18 @@ class OnChipGradient {
   // The whole block calls this, when it has no other use for shared memory. The first group adds
   // the others' sums to its own, in turn, and writes them.
   PIXVOX_INLINE void finish(float* partial, int group, int warp) {
+    constexpr int group_sums = 128 * (8 * plan.sum_tiles + 2 * plan.bias_sums);
     float* passed = shared_pointer<float>(0) + threadIdx.x % 128;
     for_each_sum([&](float& sum, int) { sum *= scale_.inverse(); });
+    __syncthreads();
+    if (group > 0)
+      for_each_sum([&](float& sum, int i) { passed[(group - 1) * group_sums + 128 * i] = sum; });
+    __syncthreads();
+    if (group > 0) return;
 #pragma unroll 1
-    for (int turn = 1; turn < plan.groups; ++turn) {
-      __syncthreads();
-      if (group == turn) for_each_sum([&](float& sum, int i) { passed[128 * i] = sum; });
-      __syncthreads();
-      if (group == 0) for_each_sum([&](float& sum, int i) { sum += passed[128 * i]; });
-    }
-    if (group == 0) write(partial, warp);
+    for (int other = 1; other < plan.groups; ++other, passed += group_sums)
+      for_each_sum([&](float& sum, int i) { sum += passed[128 * i]; });
+    write(partial, warp);
   }
 
  private:

@@ -31,11 +31,13 @@ class EightRows {
 
   PIXVOX_INLINE void start_filling_buffer() const {
     if constexpr (is_buffered) {
+      const int bytes = this->bytes(), whole = bytes / 16 * 16;
 #pragma unroll 4
-      for (int done = 16 * lane(); done < bytes(); done += 16 * warp_size) {
-        gpu::copy_16_async(shared_address(buffered(done)), start_ + done,
-                           lesser(bytes() - done, 16));
-      }
+      for (int done = 16 * lane(); done < whole; done += 16 * warp_size)
+        gpu::copy_16_async(shared_address(buffered(done)), start_ + done);
+      if (const int done = whole + 2 * lane(); done < bytes)
+        *shared_pointer<uint16_t>(buffered(whole) + 2 * lane()) =
+            *reinterpret_cast<uint16_t*>(start_ + done);
     }
   }
 

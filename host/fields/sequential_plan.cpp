@@ -261,9 +261,9 @@ class Planner {
     plan_.exchange_offset = plan_.bias_bytes + weight_bytes;
     plan_.buffers_offset = plan_.exchange_offset + exchange_bytes;
     plan_.saved_offset = plan_.buffers_offset + buffers_bytes;
-    // At the end, sums on chip pass through shared memory from group to group.
+    // At the end, sums on chip pass through shared memory to the first group.
     const int sum_bytes = 128 * sizeof(float) * (8 * plan_.sum_tiles + 2 * plan_.bias_sums);
-    plan_.shared_bytes = greater(plan_.saved_offset + saved_bytes, sum_bytes);
+    plan_.shared_bytes = greater(plan_.saved_offset + saved_bytes, (groups - 1) * sum_bytes);
     return plan_.shared_bytes <= plan_.shared_limit;
   }
 
