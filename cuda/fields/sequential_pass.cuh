@@ -254,6 +254,8 @@ class WarpPass {
   PIXVOX_INLINE void backward_to_hidden(int repeat, Left& deltas, Results& previous) {
     LayerActivations<Run - 1> activations(derivatives_, constants_,
                                           layers[Run - 1].repeats - 1 + repeat);
+    // Other lanes saved the outputs that this one reads.
+    if (LayerActivations<Run - 1>::reads_outputs) __syncwarp();
     backward_layer<Run>(repeat, deltas, [&](int tile, FloatTile& sums) {
       if constexpr (LayerActivations<Run - 1>::reads_outputs) {
         constexpr int offset = layers[Run].inputs_offset;
