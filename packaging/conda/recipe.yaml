@@ -60,6 +60,7 @@ requirements:
     by_name:
       - __cuda
       - cuda-cudart
+      - cuda-nvtx
       - cuda-version
 
 tests:
@@ -67,6 +68,7 @@ tests:
       imports:
         - pixvox.detect
         - pixvox.fields
+        - pixvox.rays
         - pixvox.sparse
       pip_check: true
   - requirements:
@@ -84,6 +86,6 @@ about:
   summary: Fast CUDA and CPU kernels for learning on pixels, points and voxels
   description: |
     Neural fields, sparse voxel networks and detection operations for NumPy, PyTorch, CuPy and JAX,
-    with stand-ins for tiny-cuda-nn, MinkowskiEngine and the MLPerf SSD extension.
+    with stand-ins for tiny-cuda-nn, nerfacc, MinkowskiEngine, spconv and the MLPerf SSD extension.
   license: Apache-2.0
   license_file: LICENSE
