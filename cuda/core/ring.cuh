@@ -29,7 +29,7 @@ class Ring {
       : base_(base), n_items_(n_items), source_(source) {
     if (static_cast<int>(threadIdx.x) < Stages) {
       full(threadIdx.x).set_up(has_bulk_copies ? Copies : warp_size);
-      empty(threadIdx.x).set_up(blockDim.x / warp_size);
+      empty(threadIdx.x).set_up(blockDim.x / (has_bulk_copies ? warp_size : 1));
       asm volatile("st.shared.u32 [%0], 0;" ::"r"(counter(threadIdx.x)) : "memory");
 #if __CUDA_ARCH__ >= 900
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -48,12 +48,14 @@ class Ring {
   }
 
   __device__ void release() {
-    __syncwarp();
     if (item_ + Stages < n_items_) {
+      // With cp.async each thread arrives for itself, an order that racecheck can verify.
+      if (!has_bulk_copies) empty(slot_).arrive();
+      __syncwarp();
       const uint32_t others = blockDim.x / warp_size - 1;
       uint32_t earlier = 0;
       if (lane() == 0) {
-        empty(slot_).arrive();
+        if (has_bulk_copies) empty(slot_).arrive();
         asm volatile("atom.shared.inc.u32 %0, [%1], %2;"
                      : "=r"(earlier)
                      : "r"(counter(slot_)), "r"(others)

@@ -6,8 +6,8 @@
 namespace pixvox::fields {
 namespace {
 
-// A batch whose spilled values exceed the first size takes two chunks or more, so that they need no
-// more memory than keeping the activations would.
+// A batch whose spilled values exceed the first size takes three chunks or more, so that they need
+// no more memory than keeping the activations would.
 constexpr int64_t least_chunk_bytes = 64 << 20, most_chunk_bytes = 512 << 20;
 // A launch counts its rows in 32 bits.
 constexpr int64_t most_chunk_tiles = 1 << 24;
@@ -80,7 +80,7 @@ class Launcher {
   void divide_spill(int64_t tiles) {
     const int64_t bytes = tiles * tile_saved_bytes();
     if (bytes > least_chunk_bytes) {
-      const int64_t chunks = greater<int64_t>(divide_up(bytes, most_chunk_bytes), 2);
+      const int64_t chunks = greater<int64_t>(divide_up(bytes, most_chunk_bytes), 3);
       chunk_tiles_ =
           lesser(chunk_tiles_, round_up(divide_up(tiles, chunks), blocks_ * plan_.groups));
     }

@@ -159,6 +159,8 @@ class OnChipGradient {
     float* passed = shared_pointer<float>(0) + threadIdx.x % 128;
     for_each_sum([&](float& sum, int) { sum *= scale_.inverse(); });
     __syncthreads();
+    // With one barrier, racecheck pairs the first stores below with loads from before it.
+    __syncthreads();
     if (group > 0)
       for_each_sum([&](float& sum, int i) { passed[(group - 1) * group_sums + 128 * i] = sum; });
     __syncthreads();

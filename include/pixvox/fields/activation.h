@@ -40,9 +40,9 @@ struct Nonlinearity {
 };
 
 // The value and the derivative at x.
-PIXVOX_SHARED Dual activate(Nonlinearity activation, float x) {
-  const float sharpness = activation.constant, leak = activation.constant;
-  switch (activation.kind) {
+PIXVOX_SHARED Dual activate(Activation kind, float x, float sharpness = default_sharpness,
+                            float leak = default_leak) {
+  switch (kind) {
     case Activation::relu: return {relu(x), x > 0 ? 1.f : 0.f};
     case Activation::leaky_relu: return x > 0 ? Dual(x, 1) : Dual(leak * x, leak);
     case Activation::exponential: return {quick_exp(x), quick_exp(x)};
@@ -67,6 +67,11 @@ PIXVOX_SHARED Dual activate(Nonlinearity activation, float x) {
     case Activation::silu: return {x * sigmoid(x), sigmoid(x) * (1 + x * (1 - sigmoid(x)))};
     default: return {x, 1};
   }
+}
+
+// With a kind known only at run time, this takes more registers than the default constants do.
+PIXVOX_SHARED Dual activate(Nonlinearity activation, float x) {
+  return activate(activation.kind, x, activation.constant, activation.constant);
 }
 
 // The second derivative at x.

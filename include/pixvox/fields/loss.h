@@ -77,13 +77,14 @@ struct Objective {
 // Overwrites one sample's output pre-activations with the loss's gradient with respect to them.
 // Adds to `loss`, and returns the gradient's largest magnitude. target(column) is called once for
 // each column, in order.
-template <class Loss, class Outputs, class Target>
-PIXVOX_SHARED float differentiate_loss(const Loss& objective, Nonlinearity activation,
+template <class Loss, class AnyActivation, class Outputs, class Target>
+PIXVOX_SHARED float differentiate_loss(const Loss& objective, AnyActivation activation,
                                        int n_outputs, int64_t row, Outputs&& outputs,
                                        Target&& target, float& loss) {
   const auto predict = [&](int column) {
     // The test spares the common case the jump table in `activate`.
-    return activation ? activate(activation, outputs(column)) : Dual(outputs(column), 1);
+    return Nonlinearity(activation) ? activate(activation, outputs(column))
+                                    : Dual(outputs(column), 1);
   };
   const float luminance =
       objective.luminance(n_outputs, [&](int column) { return predict(column).value; });
