@@ -34,10 +34,11 @@ void second_order_of_network(MlpSecondOrder op, Scratch scratch) {
 
 Module::Module(std::shared_ptr<Encoding> encoding) : encoding_(std::move(encoding)) {}
 
-Module::Module(std::shared_ptr<Encoding> encoding, const MlpOptions& network, int n_outputs)
+Module::Module(std::shared_ptr<Encoding> encoding, const MlpOptions& network, int n_outputs,
+               float sharpness)
     : encoding_(std::move(encoding)),
       network_({network, static_cast<int>(round_up(encoding_->width(), MlpShape::alignment)),
-                n_outputs}) {
+                n_outputs, sharpness}) {
   if (network_->n_inputs == 0)
     fail(ErrorKind::config, "the encoding has no outputs for the network");
   fusion_ = std::make_shared<Fusion>(encoding_, *network_);

@@ -146,7 +146,6 @@ cdef extern from "pixvox/fields/module.h" namespace "pixvox::fields" nogil:
         Activation activation
         Activation output_activation
         cbool bias
-        float sharpness
 
     enum class FusionMode:
         off
@@ -208,7 +207,7 @@ cdef extern from "pixvox/fields/module.h" namespace "pixvox::fields" nogil:
 
     cppclass Module:
         Module(shared_ptr[Encoding]) except +translate
-        Module(shared_ptr[Encoding], const MlpOptions&, int) except +translate
+        Module(shared_ptr[Encoding], const MlpOptions&, int, float) except +translate
         const Encoding& encoding()
         int n_inputs()
         int n_outputs()

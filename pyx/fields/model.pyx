@@ -153,7 +153,8 @@ cdef class Model:
                 "activation": mlp_activations[network["activation"]],
                 "output_activation": mlp_activations[network["output_activation"]],
             }
-            self.native.reset(new fields.Module(encoding.native, network | enums, n_output_dims))
+            options, sharpness = network | enums, network["sharpness"]
+            self.native.reset(new fields.Module(encoding.native, options, n_output_dims, sharpness))
 
     @property
     def n_input_dims(self):

@@ -10,13 +10,6 @@ struct MlpOptions {
   Activation activation;
   Activation output_activation;
   bool bias;
-  float sharpness = default_sharpness;
-
-  PIXVOX_SHARED constexpr Nonlinearity with_sharpness(Activation kind) const {
-    return kind == Activation::leaky_relu ? Nonlinearity(kind) : Nonlinearity(kind, sharpness);
-  }
-  PIXVOX_SHARED constexpr Nonlinearity hidden() const { return with_sharpness(activation); }
-  PIXVOX_SHARED constexpr Nonlinearity output() const { return with_sharpness(output_activation); }
 };
 
 // Matrices 0 to n_hidden_layers lie back to back, each row-major with a row for each output. The
@@ -26,6 +19,14 @@ struct MlpShape : MlpOptions {
 
   int n_inputs;   // a multiple of the alignment
   int n_outputs;  // without padding
+  // Last, since moving the fields above makes ptxas spill in the widest built-in kernels.
+  float sharpness = default_sharpness;
+
+  PIXVOX_SHARED constexpr Nonlinearity with_sharpness(Activation kind) const {
+    return kind == Activation::leaky_relu ? Nonlinearity(kind) : Nonlinearity(kind, sharpness);
+  }
+  PIXVOX_SHARED constexpr Nonlinearity hidden() const { return with_sharpness(activation); }
+  PIXVOX_SHARED constexpr Nonlinearity output() const { return with_sharpness(output_activation); }
 
   PIXVOX_SHARED constexpr int padded_outputs() const {
     return (n_outputs + alignment - 1) & -alignment;

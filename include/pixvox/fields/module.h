@@ -11,7 +11,8 @@ namespace pixvox::fields {
 class Module {
  public:
   explicit Module(std::shared_ptr<Encoding> encoding);
-  Module(std::shared_ptr<Encoding> encoding, const MlpOptions& network, int n_outputs);
+  Module(std::shared_ptr<Encoding> encoding, const MlpOptions& network, int n_outputs,
+         float sharpness);
 
   const Encoding& encoding() const { return *encoding_; }
   int n_inputs() const { return encoding_->n_inputs(); }
