@@ -35,7 +35,8 @@ bool GeneralNetwork::run(const Ends<SampleMatrix>& ends, float* weight_gradient,
   const bool scales_gradient = precision == Precision::f16 && ends.output_gradient[0];
   SequentialPass pass{layers, precision, rows, ends, scales_gradient, true};
   const Device device = scratch.stream().device;
-  if (device.is_gpu() && !(pass.kernels = fusion.kernels(pass, has_built_in(), device)))
+  if (device.is_gpu() &&
+      !(pass.kernels = fusion.kernels(pass, has_built_in_kernel(shape, weights.dtype), device)))
     return false;
   scratch.launch(pass);
   return true;
@@ -54,7 +55,9 @@ bool GeneralNetwork::backward(const SampleMatrix& inputs, const Objective& objec
       objective.type == LossType::external ? 0 : divide_up(rows, Features::warp_tile_rows);
   float* warp_tile_losses = scratch.take_floats(warp_tiles);
   if (warp_tiles) {
-    if (scratch.stream().device.is_gpu() && !fusion.compiles(rows, has_built_in())) return false;
+    if (scratch.stream().device.is_gpu() &&
+        !fusion.compiles(rows, has_built_in_kernel(shape, weights.dtype)))
+      return false;
     gradient.values = {scratch.take_floats(rows * shape.n_outputs), DType::f32};
     if (!forward(inputs, gradient, scratch)) return false;
     const Matrix outputs =

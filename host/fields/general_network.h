@@ -8,14 +8,17 @@
 
 namespace pixvox::fields {
 
+// Whether a GPU can fuse the network without compiling.
+inline bool has_built_in_kernel(const MlpShape& shape, DType dtype) {
+  return shape.is_fusable() && dtype == DType::f16;
+}
+
 // Each method returns false, with no result written, if the network must run another way.
 struct GeneralNetwork {
   Fusion& fusion;
   const MlpShape& shape;
   Reals weights;  // in the dtype that the network computes in
   int64_t rows;
-
-  bool has_built_in() const { return shape.is_fusable() && weights.dtype == DType::f16; }
 
   bool forward(const SampleMatrix& inputs, const Rows& out, Scratch scratch) const;
 

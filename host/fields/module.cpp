@@ -158,7 +158,7 @@ void Module::backward(const Inputs& in, const Backward& given, const Gradients& 
   const SampleMatrix direct = pass.direct_inputs(scratch.stream().device);
   // tiny-cuda-nn's shapes have a kernel that evaluates the loss too.
   const bool fuses_loss =
-      given.loss_type != LossType::external && network_->is_fusable() && pass.dtype == DType::f16;
+      given.loss_type != LossType::external && has_built_in_kernel(*network_, pass.dtype);
   if (direct && !fuses_loss) {
     clear_if_asked(out, scratch);
     const SampleMatrix of_inputs = SampleMatrix::of(use_rows(out.inputs, call));

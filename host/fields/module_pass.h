@@ -116,7 +116,7 @@ class Module::Pass {
   SampleMatrix direct_inputs(Device device) const {
     if (!module_.network_ || !encoding_.is_plain() || !device.is_gpu()) return {};
     const MlpShape& shape = *module_.network_;
-    const bool has_built_in = shape.is_fusable() && dtype == DType::f16;
+    const bool has_built_in = has_built_in_kernel(shape, dtype);
     const bool is_faster = shape.n_neurons <= (has_built_in ? 64 : max_sequential_width);
     return is_faster && module_.fusion_->compiles(rows, has_built_in) ? SampleMatrix::of(inputs_)
                                                                       : SampleMatrix{};
