@@ -12,7 +12,7 @@ OLDER_NERFACC := 0.5.2
 # For what `pip install dist/*.whl` must not take: it would conflict, or overwrite spconv-cu120.
 OPTIONAL_DIST := dist/optional
 LARGEST_WHEEL := 60000000
-# pdoc finds fields, sparse, detect and rays through pixvox.
+# pdoc finds fields, sparse, detect, rays and radiance through pixvox.
 PUBLIC_MODULES := pixvox pixvox.sparse.maps pixvox.torch pixvox.torch.layer_tools pixvox.jax \
 	$(addprefix pixvox.compat.,tinycudann minkowski spconv spconv.pytorch cumm ssd nerfacc)
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow

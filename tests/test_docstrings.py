@@ -6,11 +6,11 @@ import inspect
 import numpy as np
 import pytest
 
-from pixvox import detect, rays, sparse
+from pixvox import detect, radiance, rays, sparse
 
 FUNCTIONS = {
     f"{part.__name__}.{name}": getattr(part, name)
-    for part in (detect, rays, sparse)
+    for part in (detect, radiance, rays, sparse)
     for name in part.__all__
     if inspect.isfunction(getattr(part, name))
 }

@@ -43,10 +43,17 @@ def test_import_loads_no_framework_and_no_codec():
 @pytest.mark.parametrize("part", ["detect", "fields", "rays", "sparse"])
 def test_a_part_is_imported_alone_and_on_first_use(part):
     result = run_python(f"import sys, pixvox; pixvox.{part}; print(*sys.modules)")
-    parts = {"pixvox.detect", "pixvox.fields", "pixvox.rays", "pixvox.sparse"}
+    parts = {"pixvox.detect", "pixvox.fields", "pixvox.radiance", "pixvox.rays", "pixvox.sparse"}
     assert parts & set(result.stdout.split()) == {f"pixvox.{part}"}
     assert part in dir(pv)
     assert not hasattr(pv, f"{part}s_and_more")
+
+
+def test_radiance_is_imported_on_first_use_and_needs_no_extra():
+    result = run_python("import sys, pixvox; pixvox.radiance; print(*sys.modules)")
+    loaded = set(result.stdout.split())
+    assert "pixvox.radiance" in loaded
+    assert not loaded & {"torch", "jax", "pycolmap", "skimage"}
 
 
 @pytest.mark.parametrize("name", ["minkowski", "spconv"])
@@ -104,6 +111,7 @@ def test_errors_are_also_built_in_ones(error, builtin):
         ".sparse.maps",
         ".detect",
         ".rays",
+        ".radiance",
         ".torch",
         ".torch.layer_tools",
         ".jax",

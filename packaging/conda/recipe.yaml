@@ -68,6 +68,7 @@ tests:
       imports:
         - pixvox.detect
         - pixvox.fields
+        - pixvox.radiance
         - pixvox.rays
         - pixvox.sparse
       pip_check: true

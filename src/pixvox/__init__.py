@@ -40,11 +40,11 @@ from pixvox.errors import (
 )
 
 if TYPE_CHECKING:
-    from pixvox import detect, fields, rays, sparse
+    from pixvox import detect, fields, radiance, rays, sparse
 else:
     # A program pays only for importing the parts that it uses.
     def __getattr__(name):
-        if name not in ("detect", "fields", "rays", "sparse"):
+        if name not in ("detect", "fields", "radiance", "rays", "sparse"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return importlib.import_module(f"{__name__}.{name}")
 
@@ -82,6 +82,7 @@ __all__ = [
     "from_dlpack",
     "get_device",
     "memory_info",
+    "radiance",
     "rays",
     "set_allocator",
     "set_device",
