@@ -25,7 +25,7 @@ def is_model(folder: Path) -> bool:
 def _image_folder(model: Path, names: list[str]) -> Path:
     """Return where the images are. A model does not record that."""
     nearby = [model, *model.resolve().parents[:3]]
-    folders = [*(folder / "images" for folder in nearby), *nearby]
+    folders = [each for folder in nearby for each in (folder / "images", folder)]
     found = (folder for folder in folders if any(find_image(folder, name) for name in names))
     return next(found, folders[0])
 

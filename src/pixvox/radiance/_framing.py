@@ -127,7 +127,7 @@ def _about_cameras(rig: _Rig) -> tuple[Floats, float]:
 
 
 def _common_radius(rig: _Rig, centre: Floats) -> float:
-    """Return how far from the centre a point can be and still be in four views out of five."""
+    """Return how far from the centre a point can be and still be in 19 views out of 20."""
     # A Fibonacci spiral spreads directions evenly. It turns with the first camera.
     heights = np.linspace(-1, 1, 500)
     turns, rings = np.arange(500) * math.pi * (3 - math.sqrt(5)), np.sqrt(1 - heights**2)
@@ -137,7 +137,7 @@ def _common_radius(rig: _Rig, centre: Floats) -> float:
     exits = (rig.margins(centre)[..., None] / approach).min(axis=1)
     # Views from one side have no end in common.
     distance = rig.distance(centre)
-    return float(np.clip(np.quantile(exits, 0.2, axis=0).max(), rig.framed * distance, distance))
+    return float(np.clip(np.quantile(exits, 0.05, axis=0).max(), rig.framed * distance, distance))
 
 
 def _is_mostly_transparent(view: View) -> bool:

@@ -109,8 +109,8 @@ def _frame(path: Path, file: _Members, entry: object, index: int) -> Frame:
             mask = own["mask_path"]
             require_instance(mask, "mask_path", str)
             keep_mask = find_image(path.parent, mask) or path.parent / mask
-        if image is not None:
-            beside = image.with_name(f"dynamic_mask_{image.stem}.png")
+        if original := find_image(path.parent, name):
+            beside = original.with_name(f"dynamic_mask_{original.stem}.png")
             drop_mask = beside if beside.is_file() else None
     greys = {"black_transparent": 0, "white_transparent": 255}
     clear_levels = tuple(level for key, level in greys.items() if file.get(key))
