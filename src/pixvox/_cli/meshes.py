@@ -1,5 +1,7 @@
 """Mesh files."""
 
+import io
+import re
 import warnings
 from pathlib import Path
 
@@ -7,11 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixvox._extras import needing_extra
-from pixvox._files import naming_file, quoted
+from pixvox._files import naming_file, quoted, replacing
 from pixvox.errors import FileError
 from pixvox.fields._mesh import Mesh
 
 SUFFIXES = (".glb", ".obj", ".ply", ".stl")
+WRITTEN_SUFFIXES = (".obj", ".ply")
+# The comment by which our own meshes are told from the user's.
+MARK = b"Extracted by pixvox render"
 
 
 def is_mesh_name(path: str) -> bool:
@@ -52,3 +57,20 @@ def read_mesh(path: str) -> Mesh:
         raise
     except Exception as error:  # The readers raise many kinds for a damaged file.
         raise FileError(f"cannot read {quoted(path)} as a mesh: {error}") from error
+
+
+def write_mesh(path: str, vertices: NDArray[np.float64], triangles: NDArray[np.int32]) -> None:
+    """Write an OBJ or a binary PLY. meshio keeps float64, which a far origin needs."""
+    with needing_extra("mesh"):
+        import meshio
+
+    mesh = meshio.Mesh(vertices, [("triangle", triangles)])
+    if Path(path).suffix.lower() == ".obj":
+        meshio.obj.write(text := io.StringIO(), mesh)
+        data = text.getvalue().encode()
+    else:
+        meshio.ply.write(binary := io.BytesIO(), mesh)
+        data = binary.getvalue()
+    with replacing(path) as file:
+        # meshio takes no comment of ours, so the mark goes in place of its own.
+        file.write(re.sub(rb"Created by meshio.*", MARK, data, count=1))

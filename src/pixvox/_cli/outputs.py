@@ -8,6 +8,7 @@ from pathlib import Path
 
 import safetensors
 
+from pixvox._cli.meshes import MARK, WRITTEN_SUFFIXES
 from pixvox._files import naming_file, quoted, require_writable
 from pixvox.errors import ArgumentError
 from pixvox.fields._model_file import FORMAT
@@ -26,6 +27,11 @@ def _is_model(path: Path) -> bool:
 def _is_png(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(len(_PNG_SIGNATURE)) == _PNG_SIGNATURE
+
+
+def _is_extracted_mesh(path: Path) -> bool:
+    with path.open("rb") as file:
+        return MARK in file.read(128)
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,15 @@ def png_output(argument: str, path: str) -> Output:
     if Path(path).suffix.lower() not in ("", ".png"):
         raise ArgumentError(f"{argument} is {quoted(path)}; expected a name that ends in .png")
     return Output(argument, path, "PNG", _is_png)
+
+
+def mesh_output(argument: str, path: str) -> Output:
+    """Only a mesh of our own is replaced. Any other may be the one that the model was fitted to."""
+    if Path(path).suffix.lower() not in WRITTEN_SUFFIXES:
+        raise ArgumentError(
+            f"{argument} is {quoted(path)}; a mesh's name ends in {' or '.join(WRITTEN_SUFFIXES)}"
+        )
+    return Output(argument, path, "mesh that pixvox wrote", _is_extracted_mesh)
 
 
 def check_outputs(inputs: Mapping[str, str | None], *outputs: Output | None) -> None:
