@@ -21,6 +21,8 @@ from pixvox.fields._networks import MLP, Precision
 
 FORMAT = "pixvox.field"
 VERSION = 2
+RADIANCE_FORMAT = "pixvox.radiance"
+_CLASSES = {FORMAT: "fields.Field", RADIANCE_FORMAT: "radiance.RadianceField"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,14 +38,17 @@ class SavedField:
     max_level: NDArray[np.float32] | None
 
 
+def metadata_text(metadata: dict[str, Any]) -> str:
+    try:
+        return json.dumps(metadata)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"metadata cannot be stored as JSON: {error}") from None
+
+
 def write(path: FilePath, field: SavedField) -> None:
     import safetensors.numpy
 
     config = {"encoding": field.encoding.to_json(), "network": field.network.to_json()}
-    try:
-        user_metadata = json.dumps(field.metadata)
-    except (TypeError, ValueError) as error:
-        raise ArgumentError(f"metadata cannot be stored as JSON: {error}") from None
     header = {
         "format": FORMAT,
         "format_version": str(VERSION),
@@ -52,7 +57,7 @@ def write(path: FilePath, field: SavedField) -> None:
         "config": json.dumps(config),
         "precision": field.precision,
         "deterministic": json.dumps(field.deterministic),
-        "metadata": user_metadata,
+        "metadata": metadata_text(field.metadata),
     }
     tensors = {"params": field.params}
     if field.max_level is not None:
@@ -62,7 +67,7 @@ def write(path: FilePath, field: SavedField) -> None:
 
 
 @contextmanager
-def _opened(path: FilePath) -> Iterator[Any]:
+def opened(path: FilePath) -> Iterator[Any]:
     import safetensors
 
     try:
@@ -77,29 +82,53 @@ def _opened(path: FilePath) -> Iterator[Any]:
         raise FileError(f"{quoted(path)} is not a whole pixvox model: {error}") from None
 
 
+def format_of(path: FilePath) -> str | None:
+    """Return which kind of pixvox model a safetensors file holds, if any."""
+    with opened(path) as file:
+        found = (file.metadata() or {}).get("format")
+    return found if found in _CLASSES else None
+
+
+def checked_header(file: Any, path: FilePath, wanted: str, newest: int) -> dict[str, str]:
+    header: dict[str, str] = file.metadata() or {}
+    found = header.get("format")
+    if found not in _CLASSES:
+        raise FileError(f"{quoted(path)} is a safetensors file, but not a pixvox model")
+    if found != wanted:
+        raise FileError(
+            f"{quoted(path)} holds another kind of model; open it with pixvox.{_CLASSES[found]}.load"
+        )
+    version = int(header["format_version"])
+    if not 1 <= version <= newest:
+        raise FileError(
+            f"{quoted(path)} has format version {version}, and this pixvox reads up to "
+            f"{newest}; upgrade pixvox"
+        )
+    return header
+
+
+def checked_metadata(header: dict[str, str]) -> dict[str, Any]:
+    metadata = json.loads(header["metadata"])
+    if not isinstance(metadata, dict):
+        raise ValueError("its metadata is not a JSON object")
+    return metadata
+
+
+def checked_tensor(file: Any, name: str, dtype: str, length: int) -> Any:
+    stored = file.get_slice(name)
+    if (stored.get_dtype(), stored.get_shape()) != (dtype, [length]):
+        raise ValueError(
+            f"{name} is {stored.get_dtype()} {stored.get_shape()}; expected {dtype} [{length}]"
+        )
+    return file.get_tensor(name)
+
+
 def read(path: FilePath) -> SavedField:
-    with _opened(path) as file:
-        header = file.metadata() or {}
-        if header.get("format") != FORMAT:
-            raise FileError(f"{quoted(path)} is a safetensors file, but not a pixvox model")
-        version = int(header["format_version"])
-        if not 1 <= version <= VERSION:
-            raise FileError(
-                f"{quoted(path)} has format version {version}, and this pixvox reads up to "
-                f"{VERSION}; upgrade pixvox"
-            )
+    with opened(path) as file:
+        header = checked_header(file, path, FORMAT, VERSION)
         n_input_dims, n_output_dims = int(header["n_input_dims"]), int(header["n_output_dims"])
         config = Config.from_json(header["config"])
-        metadata = json.loads(header["metadata"])
-        if not isinstance(metadata, dict):
-            raise ValueError("its metadata is not a JSON object")
-
         count = build_model(n_input_dims, config.encoding, config.network, n_output_dims).n_params
-        stored = file.get_slice("params")
-        if (stored.get_dtype(), stored.get_shape()) != ("F32", [count]):
-            raise ValueError(
-                f"params is {stored.get_dtype()} {stored.get_shape()}; expected F32 [{count}]"
-            )
         has_limit = "max_level" in file.keys()  # noqa: SIM118 - the file is no mapping
         if has_limit and file.get_slice("max_level").get_dtype() != "F32":
             raise ValueError("max_level is not F32")
@@ -110,8 +139,8 @@ def read(path: FilePath) -> SavedField:
             encoding=config.encoding,
             network=config.network,
             precision=check_precision(header.get("precision", "float16")),
-            params=file.get_tensor("params"),
-            metadata=metadata,
+            params=checked_tensor(file, "params", "F32", count),
+            metadata=checked_metadata(header),
             deterministic=config_rule(flag)(deterministic, "deterministic"),
             max_level=file.get_tensor("max_level") if has_limit else None,
         )

@@ -34,14 +34,14 @@ def _grid(n_inputs: int, grid: encodings.Grid) -> _core.Encoding:
 
 def _composite(n_inputs: int, composite: encodings.Composite) -> _core.Encoding:
     children = [
-        (_encoding(len(inputs), part.encoding), inputs.start)
+        (build_encoding(len(inputs), part.encoding), inputs.start)
         for part, inputs in zip(composite.nested, composite._ranges(n_inputs), strict=True)
         if inputs
     ]
     return _core.Encoding.composite(n_inputs, composite.reduction, children)
 
 
-def _encoding(n_inputs: int, encoding: Encoding) -> _core.Encoding:
+def build_encoding(n_inputs: int, encoding: Encoding) -> _core.Encoding:
     def basis(kind: Component, order: int, scale: float = 1, offset: float = 0) -> _core.Encoding:
         options = {"order": order, "scale": scale, "offset": offset}
         return _core.Encoding.basis(n_inputs, options | {"type": kind.otype})
@@ -73,7 +73,7 @@ def build_model(
 ) -> _core.Model:
     """Return an encoding, alone or joined to a network."""
     require_kind("encoding", encoding, Encoding)
-    native = _encoding(dimension_count(n_input_dims, "n_input_dims"), encoding)
+    native = build_encoding(dimension_count(n_input_dims, "n_input_dims"), encoding)
     if network is None:
         return _core.Model(native)
     # A pickled MLP may have only the class's default sharpness.
