@@ -19,29 +19,33 @@ inline std::vector<float> transposed_weights(const void* params) {
   return transposed;
 }
 
+template <int Lanes>
+cpu::Vector<Lanes>& vector_at(float* address) {
+  return *reinterpret_cast<cpu::Vector<Lanes>*>(address);
+}
+
 // Layer m is the input of matrix m, and the last layer is the colour's logits.
-template <int Lanes, int Rows>
+template <int Rows>
 struct Layers {
-  using Vector = cpu::Vector<Lanes>;
   static constexpr int stride = n_neurons;
 
   alignas(64) float values[n_matrices + 1][Rows][stride];
-
-  static Vector& at(float* address) { return *reinterpret_cast<Vector*>(address); }
 
   void put_harmonics(int row, const float* harmonics) {
     __builtin_memcpy(values[2][row] + n_outputs, harmonics, n_harmonics * sizeof(float));
   }
 
   // Applies matrices `first` to `end` - 1.
-  void forward(const float* transposed, int first, int end, int rows) {
+  template <int Lanes>
+  void forward(cpu::LaneCount<Lanes>, const float* transposed, int first, int end, int rows) {
+    using Vector = cpu::Vector<Lanes>;
     for (int matrix = first; matrix < end; ++matrix) {
       const Vector floor = Vector{} + (has_relu(matrix) ? 0 : -INFINITY);
-      cpu::multiply<Lanes>({values[matrix][0], stride, 1}, transposed + offset_of(matrix),
-                           rows_of(matrix), rows, columns_of(matrix), rows_of(matrix),
-                           [&](int row, int column, const Vector& sum) {
-                             at(values[matrix + 1][row] + column) = sum < floor ? floor : sum;
-                           });
+      cpu::multiply<Lanes>(
+          {values[matrix][0], stride, 1}, transposed + offset_of(matrix), rows_of(matrix), rows,
+          columns_of(matrix), rows_of(matrix), [&](int row, int column, const Vector& sum) {
+            vector_at<Lanes>(values[matrix + 1][row] + column) = sum < floor ? floor : sum;
+          });
     }
   }
 };

@@ -18,8 +18,8 @@ int64_t worker_count(const NetworkBackward& op) {
 template <int Lanes>
 void differentiate(const NetworkBackward& op, const float* transposed, int64_t first, int rows,
                    float* weight_gradient) {
-  using Tile = Layers<Lanes, tile_rows>;
-  using Vector = typename Tile::Vector;
+  using Tile = Layers<tile_rows>;
+  using Vector = cpu::Vector<Lanes>;
   const Batch& batch = op.batch;
   const SavedSample* samples = batch.samples + first;
   const float unit = 1.f / *op.n_rays;
@@ -29,7 +29,7 @@ void differentiate(const NetworkBackward& op, const float* transposed, int64_t f
                 tile.values[0][row]);
     tile.put_harmonics(row, batch.rays[samples[row].ray].harmonics);
   }
-  tile.forward(transposed, 0, n_matrices, rows);
+  tile.forward(cpu::LaneCount<Lanes>{}, transposed, 0, n_matrices, rows);
   for (int row = 0; row < rows; ++row) {
     const Point of_ray = unit * batch.ray_gradients[samples[row].ray].channels.colour;
     float* logit = tile.values[n_matrices][row];
@@ -44,7 +44,7 @@ void differentiate(const NetworkBackward& op, const float* transposed, int64_t f
     float* const sums = weight_gradient + offset_of(matrix);
     cpu::multiply<Lanes>({delta, 1, Tile::stride}, tile.values[matrix][0], Tile::stride, neurons,
                          rows, columns, [&](int row, int column, const Vector& sum) {
-                           Tile::at(sums + row * columns + column) += sum;
+                           vector_at<Lanes>(sums + row * columns + column) += sum;
                          });
     // A floor of NaN turns ReLU's mask off.
     const Vector floor = Vector{} + (matrix && has_relu(matrix - 1) ? 0 : NAN);
@@ -52,15 +52,17 @@ void differentiate(const NetworkBackward& op, const float* transposed, int64_t f
                          static_cast<const float*>(op.weights) + offset_of(matrix), columns, rows,
                          neurons, matrix == 2 ? n_outputs : columns,
                          [&](int row, int column, const Vector& sum) {
-                           Vector& value = Tile::at(tile.values[matrix][row] + column);
+                           Vector& value = vector_at<Lanes>(tile.values[matrix][row] + column);
                            value = value <= floor ? Vector{} : sum;
                          });
     for (int row = 0; matrix == 2 && row < rows; ++row)
-      tile.values[2][row][0] += unit * samples[row].logit_gradient(batch.ray_gradients[samples[row].ray]);
+      tile.values[2][row][0] +=
+          unit * samples[row].logit_gradient(batch.ray_gradients[samples[row].ray]);
   }
   for (int column = 0; column < n_features; column += 2) {
     float* pairs = op.feature_gradient.column<float>(column) + 2 * first;
-    for (int row = 0; row < rows; ++row) std::copy_n(tile.values[0][row] + column, 2, pairs + 2 * row);
+    for (int row = 0; row < rows; ++row)
+      std::copy_n(tile.values[0][row] + column, 2, pairs + 2 * row);
   }
 }
 

@@ -17,7 +17,7 @@ struct Slots {
   int32_t capacity;  // of the whole batch
 };
 
-template <int Lanes>
+// Each method picks its own vector width, since GCC does not flatten through `always_inline`.
 class Shader {
  public:
   // Two of `multiply`'s blocks. More would mostly lie behind a surface.
@@ -29,7 +29,9 @@ class Shader {
       : field_(field), transposed_(transposed), slots_(slots) {}
 
   void sync() {}
-  void place(int row, Point p) { points_[0][row] = p.x, points_[1][row] = p.y, points_[2][row] = p.z; }
+  void place(int row, Point p) {
+    points_[0][row] = p.x, points_[1][row] = p.y, points_[2][row] = p.z;
+  }
   float logit(int row) const { return layers_.values[2][row][0]; }
   Point colour(int row) const {
     const float* logits = layers_.values[n_matrices][row];
@@ -37,14 +39,16 @@ class Shader {
   }
 
   void find_densities(int count) {
-    for (int level = 0; level < n_levels; ++level) locate(level, count);
-    for (int level = 0; level < n_levels; ++level) interpolate(level, count);
-    layers_.forward(transposed_, 0, 2, count);
+    cpu::vectorised([&](auto lanes) {
+      for (int level = 0; level < n_levels; ++level) locate(level, count);
+      for (int level = 0; level < n_levels; ++level) interpolate(level, count);
+      layers_.forward(lanes, transposed_, 0, 2, count);
+    });
   }
 
   void find_colours(int count, const float* harmonics) {
     for (int row = 0; row < count; ++row) layers_.put_harmonics(row, harmonics);
-    layers_.forward(transposed_, 2, n_matrices, count);
+    cpu::vectorised([&](auto lanes) { layers_.forward(lanes, transposed_, 2, n_matrices, count); });
   }
 
   int32_t reserve(int count) {
@@ -52,7 +56,9 @@ class Shader {
     return first < slots_->end ? first : slots_->capacity;
   }
   void save_features(int row, int32_t slot, int count) {
-    if (count) std::copy_n(layers_.values[0][row], n_features, slots_->features + int64_t{slot} * n_features);
+    if (count)
+      std::copy_n(layers_.values[0][row], n_features,
+                  slots_->features + int64_t{slot} * n_features);
   }
 
  private:
@@ -104,7 +110,7 @@ class Shader {
   float points_[3][padded_tile] = {};
   uint32_t entries_[n_levels][Cell::n_corners][padded_tile];
   float weights_[n_levels][Cell::n_corners][padded_tile];
-  Layers<Lanes, tile> layers_;
+  Layers<tile> layers_;
 };
 
 // Each task takes consecutive items. With `slots`, each has one of those.
@@ -114,9 +120,9 @@ Tally shade_all(const Operation& op, int64_t n_tasks, Slots* slots = nullptr) {
   const int64_t n_items = op.n_items();
   std::vector<Tally> tallies(n_tasks);
   cpu::run_tasks(n_tasks, [&](int64_t task) {
-    cpu::vectorised([&](auto lanes) {
+    cpu::vectorised([&](auto) {
       Slots own = slots ? slots[task] : Slots{};
-      Shader<lanes> shader(op.field, transposed.data(), &own);
+      Shader shader(op.field, transposed.data(), &own);
       Tally tally{};
       for (int64_t item = task * n_items / n_tasks; item < (task + 1) * n_items / n_tasks; ++item)
         op.shade(item, shader, tally);

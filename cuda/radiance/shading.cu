@@ -1,5 +1,6 @@
-// Persistent kernels in which a warp follows one ray at a time, and evaluates the field at 16 of its
-// steps together. Warps take their next rays from a counter, since rays differ greatly in length.
+// Persistent kernels in which a warp follows one ray at a time, and evaluates the field at 16 of
+// its steps together. Warps take their next rays from a counter, since rays differ greatly in
+// length.
 #include "../core/reduce.cuh"
 #include "network.cuh"
 #include "pixvox/radiance/occupancy.h"
@@ -23,7 +24,8 @@ class Shader {
   __device__ Shader(const FieldView& field, const fields::GridLevel* levels, SharedWeights weights,
                     int32_t* own_queue)
       : queue(own_queue),
-        table_(reinterpret_cast<const uint2*>(static_cast<const __half*>(field.params) + n_weights)),
+        table_(
+            reinterpret_cast<const uint2*>(static_cast<const __half*>(field.params) + n_weights)),
         levels_(levels),
         weights_(weights) {}
 
@@ -51,7 +53,8 @@ class Shader {
   __device__ void find_colours(int, const float* harmonics) {
     const HalfRows<n_outputs + n_harmonics> x{geometry_, harmonics_tile(harmonics, harmonics)};
     const FloatTile logits = weights_.forward<4>(weights_.hidden<3>(weights_.hidden<2>(x)))[0];
-    colour_ = {sigmoid(own_row<0>(logits)), sigmoid(own_row<1>(logits)), sigmoid(own_row<2>(logits))};
+    colour_ = {sigmoid(own_row<0>(logits)), sigmoid(own_row<1>(logits)),
+               sigmoid(own_row<2>(logits))};
   }
 
   __device__ int32_t reserve(int count) {
@@ -63,7 +66,8 @@ class Shader {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = gpu::quadrant_row(half);
-      if (row < count) saved_features(features, slot + row) = {a[half], a[half + 2], b[half], b[half + 2]};
+      if (row < count)
+        saved_features(features, slot + row) = {a[half], a[half + 2], b[half], b[half + 2]};
     }
   }
 

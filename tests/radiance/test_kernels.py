@@ -11,7 +11,7 @@ import oracle_radiance
 from pixvox import radiance
 from pixvox.radiance import _layout, _trainer
 from radiance_support import RAY, ball_scene, camera_at, enliven, rays_of
-from support import poisoned
+from support import assert_close, poisoned
 
 LENSES = {
     "pinhole": {},
@@ -22,10 +22,6 @@ LENSES = {
 
 def tolerance(device):
     return 1e-4 if device == "cpu" else 1e-2
-
-
-def relative_error(got, want):
-    return np.linalg.norm(got - want) / np.linalg.norm(want)
 
 
 def lively_trainer(device, rng, levels, batch_size=8192, **options):
@@ -99,8 +95,8 @@ def test_a_step_differentiates_its_loss(device, rng, monkeypatch, levels, batch_
     assert trainer.read_loss() == pytest.approx(squared_error.item(), rel=10 * tolerance(device))
     ends = np.cumsum([rows * columns for rows, columns in oracle_radiance.SHAPES])
     for got_part, want_part in zip(np.split(got, ends), np.split(want, ends), strict=True):
-        # In f16 a few ReLUs fall on the other side of their kink.
-        assert relative_error(got_part, want_part) < 5 * tolerance(device)
+        # Rounding puts some ReLUs on the other side of their kink, and each is worth about 1e-3.
+        assert_close(got_part, want_part, 5e-3 if device == "cpu" else 5e-2)
 
 
 def test_rays_pass_through_the_pixels_whose_colours_they_carry(device):

@@ -111,8 +111,9 @@ struct BoundDirections {
     const Camera& camera = cameras[index];
     rays::Box box{{1, 1, 1}, {-1, -1, -1}};
     for (int i = 0; i < (intervals + 1) * (intervals + 1); ++i) {
-      const Point d = camera.local_direction(float(i % (intervals + 1)) / intervals * camera.width,
-                                             float(i / (intervals + 1)) / intervals * camera.height);
+      const Point d =
+          camera.local_direction(float(i % (intervals + 1)) / intervals * camera.width,
+                                 float(i / (intervals + 1)) / intervals * camera.height);
       const float values[] = {d.x, d.y, d.z};
       PIXVOX_UNROLL
       for (int axis = 0; axis < 3; ++axis) {
@@ -147,9 +148,9 @@ struct MarkSeenCells {
     for (int32_t index = 0; index < n_cameras; ++index) {
       const Camera& camera = cameras[index];
       const Point apart = centre + -1 * camera.position;
-      const Point d = Camera::normalised({dot(camera.dual_axes[0], apart),
-                                          dot(camera.dual_axes[1], apart),
-                                          dot(camera.dual_axes[2], apart)});
+      const Point d =
+          Camera::normalised({dot(camera.dual_axes[0], apart), dot(camera.dual_axes[1], apart),
+                              dot(camera.dual_axes[2], apart)});
       const float values[] = {d.x, d.y, d.z}, slack = radius / sqrtf(dot(apart, apart));
       bool is_outside = false;
       PIXVOX_UNROLL

@@ -6,9 +6,9 @@
 //   place(row, point)                     gives a row its point in the unit cube
 //   find_densities(count)                 then logit(row)
 //   find_colours(count, harmonics)        then colour(row)
-//   reserve(count)                        the first of `count` slots of the batch, maybe past its end
-//   save_features(row, slot, count)       of consecutive rows, to consecutive slots
-//   queue, sync()                         `queue_length` integers that the lanes share
+//   reserve(count)                        the first of `count` slots of the batch, maybe past its
+//   end save_features(row, slot, count)       of consecutive rows, to consecutive slots queue,
+//   sync()                         `queue_length` integers that the lanes share
 #pragma once
 
 #include "pixvox/radiance/cameras.h"

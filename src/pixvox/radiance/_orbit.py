@@ -20,7 +20,9 @@ def central_view(cameras: Sequence[Camera], bounds: Bounds) -> tuple[Camera, flo
     """Return a camera in the midst of them, and the angle that they span about the vertical."""
     up = np.array(bounds.up)
     east, north = np.linalg.svd(up[None])[2][1:]
-    backwards = np.array([camera.pose[:, 2] / np.linalg.norm(camera.pose[:, 2]) for camera in cameras])
+    backwards = np.array(
+        [camera.pose[:, 2] / np.linalg.norm(camera.pose[:, 2]) for camera in cameras]
+    )
     bearings = np.arctan2(backwards @ north, backwards @ east)
     elevations = np.arcsin(np.clip(backwards @ up, -1, 1))
     ordered = np.sort(bearings)
