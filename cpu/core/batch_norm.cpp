@@ -6,22 +6,31 @@
 
 #include "parallel.h"
 #include "pixvox/core/carver.h"
+#include "pixvox/core/split_batch_norm.h"
 #include "simd.h"
 
 namespace pixvox {
 namespace {
 
 // Few enough that after one column of a band has been read, the next is still in cache.
-constexpr int64_t band_rows = 32;
+constexpr int64_t most_band_rows = 32;
+
+// A band's sums are in f32. The rounding errors of many bands average out, and those of a few would
+// not, so few rows get short bands.
+int64_t band_rows_for(const Channels& channels) {
+  const int64_t wide_rows = channels.whole_packs() / channels.wide_row_packs();
+  return std::clamp<int64_t>(wide_rows / 12, 1, most_band_rows);
+}
 
 struct Plan {
-  int64_t packs, bands, parts;
+  int64_t packs, band_rows, bands, parts;
   Totals* partials;  // [parts, wide row values]
   Factors* factors;  // [wide row values]
   int64_t bytes;
 
   Plan(const Channels& channels, void* scratch)
       : packs(channels.wide_row_packs()),
+        band_rows(band_rows_for(channels)),
         bands(divide_up(channels.whole_packs(), band_rows * packs)),
         parts(lesser<int64_t>(lesser<int64_t>(bands, 64),
                               divide_up(channels.values(), cpu::element_grain))) {
@@ -111,6 +120,12 @@ void run_pass(const Pass& pass) {
 
 int64_t scratch_bytes(const BatchNorm& op, Cpu) { return Plan(op.channels, nullptr).bytes; }
 void run(const BatchNorm& op, Cpu) { run_pass(op); }
+
+int64_t scratch_bytes(const MeasureBatch& op, Cpu) { return Plan(op.channels, nullptr).bytes; }
+void run(const MeasureBatch& op, Cpu) { run_pass(op); }
+
+int64_t scratch_bytes(const NormalizeMeasured& op, Cpu) { return Plan(op.channels, nullptr).bytes; }
+void run(const NormalizeMeasured& op, Cpu) { run_pass(op); }
 
 int64_t scratch_bytes(const BatchNormBackward& op, Cpu) { return Plan(op.channels, nullptr).bytes; }
 void run(const BatchNormBackward& op, Cpu) { run_pass(op); }

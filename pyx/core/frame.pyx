@@ -145,6 +145,20 @@ cdef Frame frame_beside(like):
     return open_frame(like, import_array(like, "like"), "like")
 
 
+cdef void* room_for(Frame frame, int result) except? NULL:
+    return frame.use(frame.result(result))
+
+
+cdef float* read_floats(Frame frame, source, str name, tuple shape) except? NULL:
+    return <float*>frame.use(frame.read(source, name, shape, cpp.DType.f32))
+
+
+cdef void* read_alike(Frame frame, source, str name) except? NULL:
+    if source is None:
+        return NULL
+    return frame.use(frame.read(source, name, tuple(frame.first.shape()), frame.first.view.dtype))
+
+
 def copy_beside(source, like):
     """Return a copy of `source` with the array type and device of `like`."""
     cdef Frame frame = frame_beside(like)

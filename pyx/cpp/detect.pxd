@@ -3,6 +3,7 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libcpp cimport bool as cbool
 
+from cpp.channel_pass cimport Channels
 from cpp.core cimport DType
 
 
@@ -188,40 +189,6 @@ cdef extern from "pixvox/detect/convolution.h" namespace "pixvox::detect" nogil:
         int64_t rows, channels
 
 cdef extern from "pixvox/core/batch_norm.h" namespace "pixvox" nogil:
-    struct Channels:
-        DType dtype
-        int64_t rows, count
-
-    struct BatchNorm:
-        Channels channels
-        const void* input "in"
-        const void* residual
-        const float* weight
-        const float* bias
-        float* running_mean
-        float* running_variance
-        int64_t* batches
-        cbool is_training, rectifies
-        float momentum, epsilon
-        void* out
-        float* mean
-        float* inverse_deviation
-        uint8_t* mask
-
-    struct BatchNormBackward:
-        Channels channels
-        const void* input "in"
-        const void* out_gradient
-        const float* weight
-        const float* mean
-        const float* inverse_deviation
-        const uint8_t* mask
-        cbool is_training
-        void* in_gradient
-        void* residual_gradient
-        float* weight_gradient
-        float* bias_gradient
-
     struct SumChannels:
         Channels channels
         const void* input "in"

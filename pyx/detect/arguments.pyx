@@ -63,14 +63,6 @@ cdef detect.Reals reals_of(Frame frame, const cpp.Array& array) except *:
     return detect.Reals(frame.use(array), array.view.dtype)
 
 
-cdef void* room_for(Frame frame, int result) except? NULL:
-    return frame.use(frame.result(result))
-
-
-cdef float* read_floats(Frame frame, source, str name, tuple shape) except? NULL:
-    return <float*>frame.use(frame.read(source, name, shape, cpp.DType.f32))
-
-
 cdef cpp.Array read_rounded(Frame frame, source, str name, tuple shape) except *:
     """Any floating-point array, in f32."""
     cdef Array array = checked(source, name, shape)

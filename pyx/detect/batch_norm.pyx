@@ -1,25 +1,18 @@
 from libc.stdint cimport int64_t, uint8_t
-from libcpp.vector cimport vector
 
+from cpp cimport channel_pass
 from cpp cimport core as cpp
-from cpp cimport detect
 
 
-cdef detect.Channels channels_in(const cpp.Array& array) noexcept:
+cdef channel_pass.Channels channels_in(const cpp.Array& array) noexcept:
     cdef int64_t count = size_of(array, array.view.ndim - 1)
-    return detect.Channels(array.view.dtype, array.view.size() // count, count)
-
-
-cdef void* read_alike(Frame frame, source, str name) except? NULL:
-    if source is None:
-        return NULL
-    return frame.use(frame.read(source, name, tuple(frame.first.shape()), frame.first.view.dtype))
+    return channel_pass.Channels(array.view.dtype, array.view.size() // count, count)
 
 
 def dense_norm(Frame frame, bint is_training, bint rectifies, float momentum, float epsilon):
     x, weight, bias, residual, running_mean, running_var, batches = frame.inputs
     take_activations(frame, x, "x", ("...", "channels"))
-    cdef detect.BatchNorm op
+    cdef channel_pass.BatchNorm op
     op.channels = channels_in(frame.first)
     if is_training and op.channels.rows < 2:
         raise ArgumentError(
@@ -45,19 +38,14 @@ def dense_norm(Frame frame, bint is_training, bint rectifies, float momentum, fl
     op.momentum, op.epsilon = momentum, epsilon
     op.out, op.mask = room_for(frame, 0), <uint8_t*>room_for(frame, 3)
     op.mean, op.inverse_deviation = <float*>room_for(frame, 1), <float*>room_for(frame, 2)
-    cdef vector[int64_t] unwanted = vector[int64_t](1, 2 * op.channels.count)
     with nogil:
-        # The kernel writes them whether or not they are wanted.
-        if op.mean == NULL:
-            op.mean = <float*>frame.call.get().use(frame.call.get().allocate(unwanted, f32))
-            op.inverse_deviation = op.mean + op.channels.count
         frame.call.get().launch(op)
 
 
 def dense_norm_backward(Frame frame, bint is_training):
     x, gradient, weight, mean, inverse_deviation, mask = frame.inputs
     take_activations(frame, x, "x", ("...", "channels"))
-    cdef detect.BatchNormBackward op
+    cdef channel_pass.BatchNormBackward op
     op.channels, op.is_training = channels_in(frame.first), is_training
     per_channel = (op.channels.count,)
     op.input, op.out_gradient = frame.use(frame.first), read_alike(frame, gradient, "gradient")

@@ -23,8 +23,8 @@ struct BatchNorm {
   bool is_training, rectifies;
   float momentum, epsilon;
   void* out;
-  float *mean, *inverse_deviation;
-  uint8_t* mask;  // optional
+  float *mean, *inverse_deviation;  // optional, together
+  uint8_t* mask;                    // optional
   void* scratch;
 
   static constexpr bool has_output = true;
@@ -70,7 +70,7 @@ struct BatchNorm {
     }
     const float inverse = 1 / sqrtf(variance + epsilon);
     const float gain = inverse * (weight ? weight[channel] : 1);
-    if (records) mean[channel] = centre, inverse_deviation[channel] = inverse;
+    if (records && mean) mean[channel] = centre, inverse_deviation[channel] = inverse;
     if (records && batches && channel == 0) ++*batches;
     if (records && is_training && running_mean) {
       const float unbiased = variance * (channels.rows / (channels.rows - 1.f));
