@@ -338,6 +338,16 @@ def batch_norm(make):  # noqa: F811
 
 
 @case("sparse")
+def batch_norm_with_residual(make):
+    def normalize(x, weight, bias, residual, **out):
+        added = x.with_features(residual)
+        return sparse.batch_norm(x, weight, bias, residual=added, activation="relu", **out)
+
+    x = make.tensor()
+    return on_sites(make, normalize, (3,), (3,), (len(x), 3), x=x)
+
+
+@case("sparse")
 def instance_norm(make):
     return on_sites(make, sparse.instance_norm, (3,), (3,))
 

@@ -11,6 +11,7 @@ with needing_extra("torch"):
     from pixvox.torch._modules import Encoding, Field, Network
     from pixvox.torch._sparse_modules import (
         PerRow,
+        SparseBatchNorm,
         SparseChannelwiseConv,
         SparseConv,
         SparseConvTranspose,
@@ -33,6 +34,7 @@ __all__ = [
     "Network",
     "PerRow",
     "RandomFlip",
+    "SparseBatchNorm",
     "SparseChannelwiseConv",
     "SparseConv",
     "SparseConvTranspose",

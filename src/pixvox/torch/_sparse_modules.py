@@ -9,6 +9,7 @@ from pixvox import sparse
 from pixvox._arguments import integer, number
 from pixvox._ops import is_compiling
 from pixvox.sparse._convolution import Activation, Geometry, Onto, checked_activation
+from pixvox.sparse._normalization import counted_batch_norm, suits_fused_norm
 from pixvox.sparse._pooling import Pooling, checked_pooling, pool_with
 from pixvox.sparse._tensor import require_tensor
 from pixvox.sparse._window import PerAxis, Region, make_pooling_window, make_window
@@ -155,6 +156,55 @@ class SparsePool(nn.Module):
 def norm_parameter(parameter: Tensor, features: Tensor) -> Tensor:
     """The norms take vectors in the dtype that they compute in."""
     return parameter.reshape(-1).to(torch.promote_types(features.dtype, torch.float32))
+
+
+class SparseBatchNorm(nn.BatchNorm1d):
+    """`pixvox.sparse.batch_norm`, with the arguments and the state of `torch.nn.BatchNorm1d`.
+
+    Call it as ``norm(x)`` or ``norm(x, residual)``. The activation comes last.
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        *arguments: Any,
+        activation: Activation | None = None,
+        **options: Any,
+    ) -> None:
+        require_channels(num_features)
+        super().__init__(num_features, *arguments, **options)
+        self.activation = checked_activation(activation)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, activation={self.activation!r}"  # type: ignore[no-untyped-call]
+
+    def forward(self, x: Sparse, residual: Sparse | None = None) -> Sparse:  # type: ignore[override]
+        require_tensor(x)
+        features = x.features
+        if isinstance(residual, sparse.SparseTensor) and residual.features.dtype != features.dtype:
+            residual = residual.with_features(residual.features.to(features.dtype))
+        counter = self.num_batches_tracked if self.training and self.track_running_stats else None
+        is_tracked = counter is not None or not self.training
+        kept = (self.running_mean, self.running_var) if is_tracked else (None, None)
+        dtype = torch.float64 if features.dtype is torch.float64 else torch.float32
+        weight, bias, mean, variance = [
+            each if each is None or each.dtype is dtype else each.to(dtype)
+            for each in (self.weight, self.bias, *kept)
+        ]
+        momentum = self.momentum
+        if momentum is None:
+            momentum = 0.0 if counter is None else 1 / (int(counter) + 1)
+        batches = counter if counter is not None and suits_fused_norm(features) else None
+        arrays = weight, bias, residual, mean, variance, batches
+        uses_batch = self.training or mean is None
+        y = counted_batch_norm(x, *arrays, self.activation, uses_batch, momentum, self.eps)
+        if counter is not None:
+            if batches is None:
+                counter.add_(1)
+            for buffer, updated in ((kept[0], mean), (kept[1], variance)):
+                if buffer is not updated and buffer is not None and updated is not None:
+                    buffer.copy_(updated)
+        return y
 
 
 class SparseInstanceNorm(nn.Module):
