@@ -97,6 +97,12 @@ def poisoned_allocations(deterministic_torch):
 
 
 @pytest.fixture
+def fused_norms(monkeypatch):
+    """The drop-ins' batch norm takes the GPU's path on the CPU too."""
+    monkeypatch.setattr("pixvox.torch._row_norm.REPLACES_ON_CPU", True)
+
+
+@pytest.fixture
 def rng():
     return np.random.default_rng(2026)
 

@@ -15,9 +15,11 @@ from pixvox.compat.minkowski._functions import OutKey, on_key, run_onto
 from pixvox.compat.minkowski._kernel import KernelGenerator, layer_generator
 from pixvox.compat.minkowski._keys import CoordinateMapKey
 from pixvox.compat.minkowski._manager import CoordinateManager
-from pixvox.compat.minkowski._tensor import SparseTensor, target_of
+from pixvox.compat.minkowski._tensor import SparseTensor, require_sparse, target_of
 from pixvox.sparse.maps import Geometry, require_few_offsets
 from pixvox.torch.layer_tools import (
+    HeldRows,
+    can_hold_rows,
     convolve_module,
     fill_uniformly,
     multiply_rows,
@@ -33,7 +35,9 @@ def convolve(
     is_transpose: bool,
     coordinates: Any,
 ) -> SparseTensor:
-    onto, window = target_of(input, coordinates), generator._window
+    require_sparse(input)
+    onto = None if coordinates is None else target_of(input, coordinates)
+    window = generator._window
     require_few_offsets(generator.kernel_volume)
     if kernel.dim() == 2:
         if onto is None and window.is_identity:
@@ -118,9 +122,22 @@ class MinkowskiConvolutionBase(WindowedLayer):
         fill_uniformly(self, channels * self.kernel_generator.kernel_volume)
 
     def forward(self, input: SparseTensor, coordinates: Any = None) -> SparseTensor:
-        return convolve(
-            input, self.kernel, self.bias, self.kernel_generator, self.is_transpose, coordinates
-        )
+        # `nn.Module` finds its parameters a microsecond more slowly.
+        kernel: Any = self._parameters.get("kernel")
+        if kernel is None:
+            kernel = self.kernel
+        layer = kernel, self.bias, self.kernel_generator, self.is_transpose, coordinates
+        if not (torch.is_grad_enabled() and type(input) is SparseTensor and can_hold_rows()):
+            return convolve(input, *layer)
+        held = input._held()
+        output = convolve(input if held is None else input._like(held.read(), input.key), *layer)
+        features = output._stored
+        if type(features) is Tensor and features.requires_grad:
+            # A kernel of two axes may have been a plain product of PyTorch's.
+            if held is not None and kernel.dim() == 3:
+                held.spare_saving(features)
+            output._stored = HeldRows(features)
+        return output
 
     def extra_repr(self) -> str:
         return f"in={self.in_channels}, out={self.out_channels}, {super().extra_repr()}"

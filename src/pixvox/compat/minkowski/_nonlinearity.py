@@ -8,6 +8,8 @@ from torch import nn
 
 from pixvox.compat.minkowski._common import MinkowskiModuleBase
 from pixvox.compat.minkowski._rows import Rows, map_rows
+from pixvox.compat.minkowski._tensor import SparseTensor
+from pixvox.torch.layer_tools import is_plain_eager, is_plain_layer
 
 
 class MinkowskiNonlinearityBase(MinkowskiModuleBase):
@@ -72,6 +74,19 @@ class MinkowskiSiLU(MinkowskiNonlinearityBase):
 
 class MinkowskiReLU(MinkowskiNonlinearityBase):
     MODULE = nn.ReLU
+
+    def forward(self, input: Rows) -> Any:
+        # `nn.Module` finds its children a microsecond more slowly.
+        relu: Any = self._modules.get("module") or self.module
+        if not (type(input) is SparseTensor and is_plain_eager() and is_plain_layer(relu, nn.ReLU)):
+            return map_rows(input, relu)
+        # Any other ReLU leaves its input to be read, and to be asked for its gradient.
+        held = input._held() if relu.inplace else None
+        if held is not None:
+            held.rectify()
+            return input._like(held, input.key)
+        features = input.features
+        return input._like(features.relu_() if relu.inplace else features.relu(), input.key)
 
 
 class MinkowskiReLU6(MinkowskiNonlinearityBase):

@@ -15,7 +15,28 @@ from pixvox.compat.minkowski._manager import CoordinateManager
 from pixvox.compat.minkowski._pooling import reduction_of
 from pixvox.compat.minkowski._rows import RowsT, map_rows
 from pixvox.compat.minkowski._tensor import SparseTensor, require_sparse
-from pixvox.torch.layer_tools import norm_parameter
+from pixvox.torch.layer_tools import (
+    HeldRows,
+    can_hold_rows,
+    is_plain_eager,
+    is_plain_layer,
+    norm_parameter,
+    normalize_rows,
+)
+
+
+def _on_own_kernels(input: object, norm: Any) -> Any:
+    """Return the result of `norm`, or None if it has to be called."""
+    if not (
+        type(input) is SparseTensor and is_plain_eager() and is_plain_layer(norm, nn.BatchNorm1d)
+    ):
+        return None
+    held = input._held()
+    if held is not None and can_hold_rows():
+        features: HeldRows | Tensor | None = held.normalized(norm)
+    else:
+        features = normalize_rows(norm, input.features, False)
+    return None if features is None else input._like(features, input.key)
 
 
 class MinkowskiBatchNorm(nn.Module):
@@ -33,7 +54,10 @@ class MinkowskiBatchNorm(nn.Module):
         self.bn = nn.BatchNorm1d(num_features, eps, momentum, affine, track_running_stats)
 
     def forward(self, input: RowsT) -> RowsT:
-        return map_rows(input, self.bn)
+        # `nn.Module` finds its children a microsecond more slowly.
+        norm = self._modules.get("bn") or self.bn
+        output: RowsT | None = _on_own_kernels(input, norm)
+        return map_rows(input, norm) if output is None else output
 
 
 class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):

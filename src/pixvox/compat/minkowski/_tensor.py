@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +27,7 @@ from pixvox.compat.minkowski._rows import Rows, merge_of, tensor_argument
 from pixvox.compat.minkowski._settings import manager_for
 from pixvox.sparse import CoordinateKey, maps
 from pixvox.sparse.maps import Points, Sites, per_axis
+from pixvox.torch.layer_tools import HeldRows
 
 _Mode = SparseTensorQuantizationMode
 _NativeTensor = sparse.SparseTensor[Tensor]
@@ -51,6 +53,9 @@ def _require_one_source(coordinates: Any, key: Any, manager: Any) -> None:
 
 
 class SparseTensor(Rows, _NativeTensor):
+    # The features, or in training perhaps `HeldRows` that stand for them.
+    _stored: Any
+
     def __init__(
         self,
         features: Tensor,
@@ -82,9 +87,41 @@ class SparseTensor(Rows, _NativeTensor):
         if requires_grad is not None:
             self.features.requires_grad_(requires_grad)
 
+    @property
+    def features(self) -> Tensor:
+        if type(self._stored) is HeldRows:
+            self._stored = self._stored.hand_out()
+        features: Tensor = self._stored
+        return features
+
+    @features.setter
+    def features(self, features: Tensor) -> None:
+        self._stored = features
+
+    def _held(self) -> HeldRows | None:
+        """Return the features if nobody has seen them, through this tensor or another."""
+        stored = self._stored
+        return stored if type(stored) is HeldRows and not stored.is_handed_out else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__() | {"features": self.features}
+        del state["_stored"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._stored = vars(self).pop("features")
+
+    def __iadd__(self, other: Any) -> Self:
+        held = self._held()
+        is_alike = type(other) is SparseTensor and other.key is self.key
+        if held is not None and is_alike and held.add(other._held() or other.features):
+            return self
+        return self._in_place(operator.iadd, other)
+
     def _like(self, features: Any, key: CoordinateKey) -> Self:
         other = object.__new__(type(self))
-        other.features, other.key = features, key
+        other._stored, other.key = features, key
         other.manager, other._manager = self.manager, self._manager
         return other
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from pixvox.compat.spconv.pytorch.core import SparseConvTensor
 from pixvox.errors import ArgumentError
+from pixvox.torch.layer_tools import is_plain_eager, is_plain_layer, is_unhooked, normalize_rows
 
 
 class SparseModule(nn.Module):
@@ -29,6 +30,13 @@ class _OnEitherTensor(nn.Module):
 class SparseBatchNorm(_OnEitherTensor, nn.BatchNorm1d):
     """`torch.nn.BatchNorm1d`, for sparse and plain tensors."""
 
+    def forward(self, input: Any) -> Any:
+        if type(self) is SparseBatchNorm and isinstance(input, SparseConvTensor):
+            features = normalize_rows(self, input.features, False) if is_plain_eager() else None
+            if features is not None:
+                return input.replace_feature(features)
+        return super().forward(input)
+
 
 class SparseReLU(_OnEitherTensor, nn.ReLU):
     """`torch.nn.ReLU`, for sparse and plain tensors."""
@@ -44,6 +52,10 @@ _SPARSE_MODULES = SparseModule, SparseBatchNorm, SparseReLU
 def is_spconv_module(module: object) -> bool:
     """Tell whether a module takes the sparse tensor itself."""
     return isinstance(module, _SPARSE_MODULES)
+
+
+def _is_plain(module: Any, kind: type[nn.Module], sparse_kind: type[nn.Module]) -> bool:
+    return is_unhooked(module) if type(module) is sparse_kind else is_plain_layer(module, kind)
 
 
 class SparseSequential(SparseModule):
@@ -79,8 +91,25 @@ class SparseSequential(SparseModule):
         self.add_module(name, module)
 
     def forward(self, input: Any) -> Any:
-        for module in self:
-            if isinstance(input, SparseConvTensor) and not isinstance(module, _SPARSE_MODULES):
+        modules, was_fused = [*self], False
+        for module, following in zip(modules, [*modules[1:], None], strict=False):
+            if was_fused:
+                was_fused = False
+                continue
+            is_sparse = isinstance(input, SparseConvTensor)
+            if (
+                is_sparse
+                and isinstance(module, nn.BatchNorm1d)
+                and is_plain_eager()
+                and _is_plain(module, nn.BatchNorm1d, SparseBatchNorm)
+            ):
+                # Without hooks, nobody can see what passes from the norm to a ReLU.
+                rectifies = _is_plain(following, nn.ReLU, SparseReLU)
+                features = normalize_rows(module, input.features, rectifies)
+                if features is not None:
+                    input, was_fused = input.replace_feature(features), rectifies
+                    continue
+            if is_sparse and not isinstance(module, _SPARSE_MODULES):
                 input = input.replace_feature(module(input.features))
             else:
                 input = module(input)

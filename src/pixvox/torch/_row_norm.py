@@ -1,0 +1,174 @@
+"""What a `torch.nn.BatchNorm1d` does to rows, on pixvox's kernels."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from pixvox import _core
+from pixvox._ops import Arrays
+from pixvox.errors import ArgumentError, ArgumentTypeError
+from pixvox.sparse._norm_operations import (
+    MeasureRows,
+    NormalizeMeasuredRows,
+    NormalizeRows,
+    norm_gradients,
+)
+
+# On the CPU, PyTorch's own kernels are faster. Tests set this, to take the GPU's path there.
+REPLACES_ON_CPU = False
+_DTYPES = torch.float32, torch.float16, torch.bfloat16
+# The kernels refuse before they change anything. PyTorch then does the work, or words the error.
+_REFUSALS = ArgumentError, ArgumentTypeError
+
+
+class Measured(NamedTuple):
+    """A batch norm in training whose statistics are known, and recorded in its layer."""
+
+    features: Tensor
+    weight: Tensor | None
+    bias: Tensor | None
+    statistics: Tensor
+    eps: float
+
+
+class RowNorm(torch.autograd.Function):
+    """Unlike an operation's, this backward pass can be differentiated, as PyTorch's layer's can."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, features: Tensor, weight: Any, bias: Any, residual: Any, call: Any
+    ) -> Any:
+        operation, given, ctx.eps = call
+        ctx.is_measured = type(operation) is NormalizeMeasuredRows
+        if ctx.is_measured:
+            statistics, ctx.training = given, True
+            y, mask = _core.run(operation, (features, statistics, residual))
+        else:
+            ctx.training = operation.training
+            y, statistics, mask = _core.run(operation, (features, weight, bias, residual, *given))
+        ctx.save_for_backward(features, weight, statistics, mask)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        wanted, saved = ctx.needs_input_grad, ctx.saved_tensors
+        if torch.is_grad_enabled() or not _has_memory(gradient):
+            found = _gradients_by_torch(ctx, gradient, saved)
+        else:
+            gradient = gradient.contiguous()
+            found = norm_gradients(gradient, saved, ctx.training, ctx.is_measured, wanted[3])
+        return *[found[index] if wanted[index] else None for index in range(4)], None
+
+
+# `Function.apply` spends microseconds in Python, all for torch.func, before it calls this.
+_apply_row_norm: Any = super(torch.autograd.Function, RowNorm).apply
+
+
+def _has_memory(gradient: Tensor) -> bool:
+    """A batch of gradients, as in a vectorised Jacobian, has none of its own."""
+    return type(gradient) is Tensor and torch._C._has_storage(gradient)
+
+
+def _gradients_by_torch(ctx: Any, gradient: Tensor, saved: Arrays) -> Arrays:
+    features, weight, statistics, mask = saved
+    if mask is not None:
+        bits = mask[:, None] >> torch.arange(8, dtype=torch.uint8, device=mask.device) & 1
+        gradient = gradient * bits.flatten()[: features.numel()].view(features.shape)
+    if weight is None:
+        weight = statistics[2] if ctx.is_measured else 1
+    x, upstream, (mean, inverse) = features.float(), gradient.float(), statistics[:2]
+    if ctx.training:
+        mean, inverse = x.mean(0), (x.var(0, unbiased=False) + ctx.eps).rsqrt()
+    normalized = (x - mean) * inverse
+    by_weight, by_bias = (upstream * normalized).sum(0), upstream.sum(0)
+    if ctx.training:
+        upstream = upstream - (by_bias + normalized * by_weight) / len(x)
+    return upstream * (inverse * weight), by_weight, by_bias, gradient
+
+
+def _operands(norm: nn.BatchNorm1d, features: Tensor) -> tuple[Any, ...] | None:
+    """Return the weight, the bias and the three buffers, or None if the kernels do not apply."""
+    if not (
+        type(features) is Tensor
+        and features.dtype in _DTYPES
+        and (features.is_cuda or REPLACES_ON_CPU)
+        and features.numel() > features.size(-1) > 0
+        and norm.momentum is not None
+        and norm.eps > 0
+    ):
+        return None
+    parameters, buffers = norm._parameters, norm._buffers
+    try:
+        weight, bias = parameters["weight"], parameters["bias"]
+        mean, variance = buffers["running_mean"], buffers["running_var"]
+        batches = buffers["num_batches_tracked"]
+    except KeyError:
+        # Something computes them for each call, as pruning and sharding do.
+        return None
+    if not _core.are_plain((weight, bias, mean, variance, batches)):
+        return None
+    if weight is not None and weight.dtype is not torch.float32:
+        return None
+    if not norm.training:
+        return weight, bias, mean, variance, None
+    if not norm.track_running_stats:
+        return weight, bias, None, None, None
+    if mean is None or variance is None:
+        return None
+    # PyTorch's layer saves these two and does not count its own changes, so ours must not count.
+    return weight, bias, mean.data, variance.data, batches
+
+
+def normalize_rows(norm: nn.BatchNorm1d, features: Tensor, rectifies: bool) -> Tensor | None:
+    """Do what `norm`, and then perhaps a ReLU, would do to ``(rows, channels)``, in one kernel.
+
+    It returns None, and changes nothing, if the layer has to be called. Ask `is_plain_eager` and
+    `is_plain_layer` first.
+    """
+    operands = _operands(norm, features)
+    if operands is None:
+        return None
+    weight, bias, *running = operands
+    training = norm.training or running[0] is None
+    has_gradient = _core.wanted_gradients((features, weight, bias)) is not None
+    momentum: Any = norm.momentum
+    operation = NormalizeRows(rectifies, training, momentum, norm.eps, has_gradient)
+    try:
+        y: Tensor = (
+            _apply_row_norm(features, weight, bias, None, (operation, running, norm.eps))
+            if has_gradient
+            else _core.run(operation, (features, weight, bias, None, *running))[0]
+        )
+    except _REFUSALS:
+        return None
+    return y
+
+
+def measure_rows(norm: nn.BatchNorm1d, features: Tensor) -> Measured | None:
+    """The first half of `normalize_rows`, for a layer in training."""
+    operands = _operands(norm, features)
+    if operands is None:
+        return None
+    momentum: Any = norm.momentum
+    try:
+        with torch.no_grad():
+            statistics = _core.run(MeasureRows(momentum, norm.eps), (features, *operands))[0]
+    except _REFUSALS:
+        return None
+    # A parameter that is frozen now gets no gradient, even if it thaws before the second half.
+    weight, bias = [p if p is not None and p.requires_grad else None for p in operands[:2]]
+    return Measured(features, weight, bias, statistics, norm.eps)
+
+
+def normalize_measured(measured: Measured, residual: Tensor | None, rectifies: bool) -> Tensor:
+    features, weight, bias, statistics, eps = measured
+    call = NormalizeMeasuredRows(rectifies, rectifies), statistics, eps
+    y: Tensor = _apply_row_norm(features, weight, bias, residual, call)
+    return y
+
+
+def rectified_again(features: Tensor, statistics: Tensor, residual: Tensor | None) -> Tensor:
+    """Return `normalize_measured`'s result with a ReLU, as a constant."""
+    y: Tensor = _core.run(NormalizeMeasuredRows(True, False), (features, statistics, residual))[0]
+    return y
