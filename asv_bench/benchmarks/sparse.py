@@ -138,6 +138,28 @@ class SpconvUNetStep:
         return UNetStep().track_step("MinkUNet18 autocast", "pixvox spconv")
 
 
+class UNetInference:
+    """MinkUNet18 under autocast on the first cloud's first scan, through each drop-in."""
+
+    params: ClassVar = ["pixvox", "pixvox spconv"]
+    param_names: ClassVar = ["library"]
+    unit = "seconds"
+    timeout = 300
+
+    def setup(self, library: str) -> None:
+        require_gpu("torch")
+
+    def track_one_sweep(self, library: str) -> float:
+        import torch
+
+        from .torch_models.unet import inference
+
+        sites, infer = cloud(CLOUDS[0]), inference("MinkUNet18 autocast", library)
+        sites = sites[sites[:, 0] == 0]
+        coordinates, extent = torch.tensor(sites, device="cuda"), (sites.max(axis=0) + 1).tolist()
+        return waited_seconds(lambda: infer(coordinates, extent), warm_up=4, repeats=40)
+
+
 class SecondBackbone:
     params: ClassVar = [
         ["training", "inference"],

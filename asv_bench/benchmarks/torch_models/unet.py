@@ -182,3 +182,18 @@ def training_step(network: str, library_name: str, device: str = "cuda"):
         return loss
 
     return step
+
+
+def inference(network: str, library_name: str, device: str = "cuda"):
+    """Return a function that labels given coordinates, with all maps built anew."""
+    library = LIBRARIES[library_name]()
+    inputs, stem_size, depths, autocast = NETWORKS[network]
+    torch.manual_seed(0)
+    model = UNet(library, inputs, stem_size, depths).to(device).eval()
+
+    def infer(coordinates: torch.Tensor, extent: list[int]) -> torch.Tensor:
+        features = torch.randn(len(coordinates), inputs, device=device)
+        with torch.no_grad(), torch.autocast(device, enabled=autocast):
+            return model(library.tensor(features, coordinates, extent))
+
+    return infer
