@@ -28,6 +28,7 @@ cdef extern from "pixvox/radiance/trainer.h" namespace "pixvox::radiance" nogil:
         float coarse_steps
         float huber_limit
         float distortion_weight
+        float distortion_steps
         float full_gradient_distance
         float max_threshold
         float threshold_share

@@ -481,7 +481,7 @@ def test_blocks_leave_pytorch_no_norm_addition_or_relu(device, sample):
     for _ in range(2):
         nodes, names = [net(ME.SparseTensor(*sample)).F.grad_fn], set()
         while nodes:
-            names.add(nodes[-1].name())
+            names.add(type(nodes[-1]).__name__)
             nodes += [node for node, _ in nodes.pop().next_functions if node is not None]
         assert {name.split("Backward")[0] for name in names if "Backward" in name} == {
             "RowNorm",

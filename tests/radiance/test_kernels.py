@@ -80,7 +80,7 @@ def test_a_step_differentiates_its_loss(device, rng, monkeypatch, levels, batch_
 
     def with_strong_terms(*arguments):
         changes = {"distortion_weight": 0.1, "full_gradient_distance": 3.0}
-        recipes.append(original(*arguments) | changes | {"first_coarseness": 1})
+        recipes.append(original(*arguments) | changes | {"first_coarseness": 1, "distortion_steps": 1})
         return recipes[0]
 
     monkeypatch.setattr(_trainer, "_recipe", with_strong_terms)
@@ -133,7 +133,7 @@ def test_rays_that_do_not_fit_are_dropped_and_the_next_step_has_fewer(device, rn
 
     occupancy.copy_from(np.full(occupancy.shape, 255, np.uint8))
     trainer._native.backward()
-    assert np.isfinite(trainer._native.gradient.numpy()).all()
+    assert 0 < np.abs(trainer._native.gradient.numpy()).max() < np.inf
     trainer._native.backward()
 
     assert len(last_rays(trainer)) < 1024

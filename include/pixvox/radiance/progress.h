@@ -17,7 +17,7 @@ struct Tally {
 struct Progress {
   fields::OptimizerClock clock;
   int32_t n_rays;
-  float step_length;
+  float step_length, distortion_weight;
   float threshold;  // the opacity above which a cell is occupied
   // The step's kernels add to the rest.
   int32_t next_ray;
@@ -33,7 +33,9 @@ struct Recipe {
   // While space is still full, longer steps let a batch hold more rays.
   float first_coarseness, coarse_steps;
   float huber_limit;
-  float distortion_weight;
+  // The distortion loss rises to its weight over so many steps. Before the views agree on where
+  // things are, it would make a screen in front of each camera.
+  float distortion_weight, distortion_steps;
   // Gradients fall with the square of the distance to a camera that is nearer than this. That
   // camera samples such space densely, and would otherwise fill it with floaters.
   float full_gradient_distance;
@@ -68,6 +70,8 @@ struct BeginStep {
     next.n_rays = done ? clamp(ceilf(growth * last.n_rays), 1, max_rays) : first_rays;
     const float coarse = greater(1 - done / recipe.coarse_steps, 0.f);
     next.step_length = step_length * (1 + coarse * (recipe.first_coarseness - 1));
+    const float settled = lesser((done + 1) / recipe.distortion_steps, 1.f);
+    next.distortion_weight = settled * settled * recipe.distortion_weight;
 
     const Tally cells = last.cell_opacity;
     next.threshold =

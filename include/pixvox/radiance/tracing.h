@@ -169,7 +169,8 @@ struct TraceBatch {
       const int count = lanes::count_votes(lanes::ballot(sample.is_visible));
       const int32_t first = shader.reserve(count);
       const int kept = greater(0, lesser(count, batch.capacity - first));
-      fits &= kept == count;
+      // ptxas 12.8 gets `kept == count` wrong, when it takes that from the minimum's instruction.
+      fits &= first + count <= batch.capacity;
       shader.save_features(sample.row - lanes::index(), first, kept);
       if (lanes::index() >= kept) return;
       const float reaching = sample.passing + w;
@@ -195,7 +196,7 @@ struct TraceBatch {
       return 2 / 3.f * clamp(e, -recipe.huber_limit, recipe.huber_limit);
     };
     // The distortion's derivative by w_i is spread_i - 2 s_i * opacity + 2 * distance.
-    const float lambda = recipe.distortion_weight;
+    const float lambda = progress->distortion_weight;
     const Channels gradient{
         {slope(error.x), slope(error.y), slope(error.z)}, -2 * lambda * light.opacity, lambda};
     const float of_opacity = 2 * lambda * distance - dot(gradient.colour, background);

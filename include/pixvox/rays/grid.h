@@ -18,9 +18,8 @@ struct Grid {
     return n_levels * resolution[0] * resolution[1] * resolution[2];
   }
   PIXVOX_SHARED bool is_occupied(uint32_t cell) const { return bits[cell / 32] >> cell % 32 & 1; }
-  PIXVOX_SHARED bool is_occupied(int32_t level, const int32_t (&at)[3]) const {
-    return is_occupied(((level * resolution[0] + at[0]) * resolution[1] + at[1]) * resolution[2] +
-                       at[2]);
+  PIXVOX_SHARED uint32_t index_of(int32_t level, const int32_t (&at)[3]) const {
+    return ((level * resolution[0] + at[0]) * resolution[1] + at[1]) * resolution[2] + at[2];
   }
 };
 

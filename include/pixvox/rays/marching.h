@@ -11,6 +11,7 @@ namespace pixvox::rays {
 struct March {
   // Step numbers up to here are exact in f32.
   static constexpr int32_t most_steps = 1 << 24;
+  static constexpr int cells_ahead = 8;
 
   Grid grid;
   const float *origins, *directions;
@@ -92,7 +93,7 @@ struct March {
         const int32_t k = base + lanes::index();
         int32_t cell[3];
         local.locate(grid, edge(k + 0.5f), cell);
-        const bool is_sample = grid.is_occupied(stretch.level, cell) & (k < end);
+        const bool is_sample = grid.is_occupied(grid.index_of(stretch.level, cell)) & (k < end);
         const uint32_t votes = lanes::ballot(is_sample);
         if (!votes) continue;
         if (trip.count == 0) first_step = base + lanes::first_voter(votes);
@@ -112,7 +113,12 @@ struct March {
   // Passes over empty space in steps of one length, until their midpoint reaches `end`.
   PIXVOX_SHARED float skipped(float t, float end) const {
     const float length = length_at(t), gap = end - fmaf(0.5f, length, t);
-    return gap > 0 ? fmaf(ceilf(gap / length), length, t) : t;
+    // An exact division would branch. The remainders correct the quick one, alike on both devices.
+    const float guess = ceilf(quick_divide(gap, length));
+    const float count = fmaf(-guess, length, gap) > 0       ? guess + 1
+                        : fmaf(1 - guess, length, gap) <= 0 ? guess - 1
+                                                            : guess;
+    return gap > 0 ? fmaf(count, length, t) : t;
   }
 
   PIXVOX_SHARED void emit(Trip& trip, float start, float end) const {
@@ -121,14 +127,9 @@ struct March {
     ++trip.count, trip.is_in_run = true;
   }
 
-  // Returns where the march stands after a cell that ends at `end`.
-  PIXVOX_SHARED float cross_cell(Trip& trip, float t, float end, bool is_occupied) const {
-    trip.is_in_run &= is_occupied;
-    if (step == 0) {
-      if (is_occupied) emit(trip, t, end);
-      return end;
-    }
-    if (!is_occupied) return skipped(t, end);
+  // Returns where the march stands after an occupied cell that ends at `end`.
+  PIXVOX_SHARED float fill_cell(Trip& trip, float t, float end) const {
+    if (step == 0) return emit(trip, t, end), end;
     for (float length; fmaf(0.5f, length = length_at(t), t) < end && trip.count < trip.most;) {
       emit(trip, t, t + length);
       t += length;
@@ -155,15 +156,29 @@ struct March {
       const float sliver =
           rounded_product(0x1p-21f, greater(fabsf(stretch.begin), fabsf(stretch.end)));
       CellWalk walk(grid, line, stretch);
-      bool is_occupied = grid.is_occupied(stretch.level, walk.cell);
       for (bool is_last = false; !is_last && trip.count < trip.most;) {
-        is_last = !(walk.leaves_at() < stretch.end - sliver);
-        const float end = is_last ? stretch.end : walk.leaves_at();
-        // The next cell's bit is on its way while this cell is crossed.
-        if (!is_last) walk.advance(grid);
-        const bool is_next_occupied = grid.is_occupied(stretch.level, walk.cell);
-        if (end - reached > sliver) t = cross_cell(trip, t, end, is_occupied), reached = end;
-        is_occupied = is_next_occupied;
+        // The walk runs ahead, so that several cells' bits are on their way at once. Past the
+        // stretch's end it repeats the last cell, which then has no length.
+        float ends[cells_ahead];
+        uint32_t cells[cells_ahead], occupied = 0;
+        PIXVOX_UNROLL
+        for (int i = 0; i < cells_ahead; ++i) {
+          cells[i] = walk.cell;
+          is_last = !(walk.leaves_at() < stretch.end - sliver);
+          ends[i] = is_last ? stretch.end : walk.leaves_at();
+          walk.advance(is_last ? NAN : ends[i]);
+        }
+        PIXVOX_UNROLL
+        for (int i = 0; i < cells_ahead; ++i) occupied |= grid.is_occupied(cells[i]) << i;
+        PIXVOX_UNROLL
+        for (int i = 0; i < cells_ahead; ++i) {
+          const bool enters = (ends[i] - reached > sliver) & (trip.count < trip.most);
+          const bool is_occupied = occupied >> i & 1, skips = enters & !is_occupied;
+          const float beyond = skipped(t, ends[i]);
+          if (enters & is_occupied) t = fill_cell(trip, t, ends[i]);
+          t = !skips ? t : step > 0 ? beyond : ends[i];
+          reached = enters ? ends[i] : reached, trip.is_in_run &= !skips;
+        }
       }
       reached = stretch.end;
     }

@@ -55,37 +55,45 @@ struct GridLine {
 // Visits a stretch's cells in order, after Amanatides and Woo. It never leaves the grid.
 struct CellWalk {
   GridLine line;
-  float inverse[3], crossing[3];
-  int32_t cell[3];
+  uint32_t cell;
+  // Along each axis: the next face and its distance, the grid's last face, and a step's changes.
+  float face[3], crossing[3], last_face[3], face_step[3], inverse[3];
+  int32_t cell_step[3];
 
   PIXVOX_SHARED CellWalk(const Grid& grid, const Line& ray, Stretch stretch)
       : line(grid, ray, stretch.level) {
-    line.locate(grid, stretch.begin, cell);
+    int32_t at[3], stride = 1;
+    line.locate(grid, stretch.begin, at);
+    cell = grid.index_of(stretch.level, at);
     PIXVOX_UNROLL
-    for (int axis = 0; axis < 3; ++axis) {
+    for (int axis = 2; axis >= 0; --axis) {
       inverse[axis] = 1 / line.direction[axis];
-      crossing[axis] = next_crossing(grid, axis);
+      const bool rises = inverse[axis] > 0;
+      face[axis] = at[axis] + rises, last_face[axis] = rises ? grid.resolution[axis] : 0;
+      face_step[axis] = rises ? 1 : -1, cell_step[axis] = rises ? stride : -stride;
+      stride *= grid.resolution[axis];
+      const float t = next_crossing(axis);
+      crossing[axis] = fabsf(t) < INFINITY ? t : INFINITY;
     }
   }
 
-  // Infinite at the grid's edge, and along an axis that the ray does not move on.
-  PIXVOX_SHARED float next_crossing(const Grid& grid, int axis) const {
-    const int32_t face = cell[axis] + (inverse[axis] > 0);
-    const float t = rounded_product(face - line.origin[axis], inverse[axis]);
-    return face > 0 && face < grid.resolution[axis] && fabsf(t) < INFINITY ? t : INFINITY;
+  // Infinite at the grid's edge.
+  PIXVOX_SHARED float next_crossing(int axis) const {
+    const float t = rounded_product(face[axis] - line.origin[axis], inverse[axis]);
+    return face[axis] == last_face[axis] ? INFINITY : t;
   }
 
   PIXVOX_SHARED float leaves_at() const {
     return lesser(crossing[0], lesser(crossing[1], crossing[2]));
   }
 
-  // Only if `leaves_at` is finite.
-  PIXVOX_SHARED void advance(const Grid& grid) {
-    const float t = leaves_at();
+  // Crosses the faces at distance t, which is a finite `leaves_at`. With NaN it stays.
+  PIXVOX_SHARED void advance(float t) {
     PIXVOX_UNROLL
     for (int axis = 0; axis < 3; ++axis) {
-      cell[axis] += crossing[axis] != t ? 0 : inverse[axis] > 0 ? 1 : -1;
-      crossing[axis] = next_crossing(grid, axis);
+      const bool crosses = crossing[axis] == t;
+      cell += crosses ? cell_step[axis] : 0, face[axis] += crosses ? face_step[axis] : 0;
+      crossing[axis] = crosses ? next_crossing(axis) : crossing[axis];
     }
   }
 };

@@ -20,7 +20,7 @@ from pixvox.radiance._camera import Camera
 _N_LEVELS, _FEATURES_PER_LEVEL = 8, 4
 _COARSEST = 16
 # For each pixel that spans the inner cube: vertices of the finest level, and steps of a ray.
-VERTICES_PER_PIXEL = 2.0
+VERTICES_PER_PIXEL = 1.5
 STEPS_PER_PIXEL = 1.0
 _MAX_VERTICES, _MAX_STEPS = 2048, 600
 MAX_LOG2_ENTRIES = 19

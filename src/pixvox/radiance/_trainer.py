@@ -23,12 +23,12 @@ MIN_BATCH_SIZE, MAX_BATCH_SIZE = 1 << 12, 1 << 24
 _GPU_BATCH_SIZE, _CPU_BATCH_SIZE = 1 << 18, 1 << 14
 _BATCH_GRANULARITY = 64
 # Steps grow with the square root of the scene's pixels: this many for 2^22 of them.
-STEPS = 2000
+STEPS = 1200
 _MIN_STEPS, _MAX_STEPS = 1000, 20_000
 # C++'s radiance::masked_pixel.
 _MASKED = (1, 0, 0, 0)
 
-ADAM = Adam(learning_rate=2e-2, beta2=0.99, epsilon=1e-15, l2_reg=1e-6)
+ADAM = Adam(learning_rate=1.5e-2, non_matrix_learning_rate_factor=3, beta2=0.99, epsilon=1e-15, l2_reg=0)
 TUNE: dict[str, Any] = {}
 
 
@@ -42,12 +42,13 @@ def _recipe(steps: int, distance: float, period: int) -> dict[str, Any]:
         "cool_down": max(t("cool", 0.5) * steps, 1),
         "first_coarseness": t("coarse", 3),
         "coarse_steps": max(t("coarse_share", 0.2) * steps, 1),
-        "huber_limit": t("huber", 0.1),
+        "huber_limit": t("huber", 0.2),
         "distortion_weight": t("distortion", 1e-3),
+        "distortion_steps": max(t("ramp", 0.3) * steps, 1),
         "full_gradient_distance": t("full", 0.7) * distance,
         "max_threshold": t("threshold", 0.01),
-        "threshold_share": t("share", 1),
-        "cell_decay": t("decay", 0.8),
+        "threshold_share": t("share", 0.5),
+        "cell_decay": t("decay", 0.85),
     }
 
 

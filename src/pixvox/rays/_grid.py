@@ -25,6 +25,8 @@ from pixvox.errors import ArgumentError
 from pixvox.rays._layout import floats
 
 GRID = Input("grid.bits"), Input("grid.boxes")
+# Marching counts faces in float32.
+_MAX_SIDE = 1 << 23
 MAX_LEVELS = 32
 
 
@@ -46,6 +48,8 @@ def _require_size(shape: Shape, name: str) -> None:
     if len(shape) != 4 or not 1 <= math.prod(shape) <= MAX_COUNT or shape[0] > MAX_LEVELS:
         expected = f"(levels, x, y, z), with 1 to 2**30 cells in at most {MAX_LEVELS} levels"
         raise ArgumentError(f"{name} has shape {shape}; expected {expected}")
+    if max(shape) > _MAX_SIDE:
+        raise ArgumentError(f"{name} has shape {shape}; expected sides of at most {_MAX_SIDE}")
 
 
 def shape_of(grid: OccupancyGrid[ArrayT]) -> Shape:
