@@ -85,12 +85,39 @@ def test_edited_indices_take_effect(x, mode, stride):
             layer(y)
 
 
-def test_on_the_cpu_an_edit_through_numpy_takes_effect(rng):
-    x = random_tensor(rng, "cpu", (9, 9))
-    layer = beside(x, spconv.SubMConv2d(3, 3, 3))
-    layer(x)
-    x.indices.numpy()[:, 1] //= 2
-    assert torch.equal(layer(x).features, layer(rebuilt(x)).features)
+@pytest.mark.parametrize("alias", [lambda tensor: tensor.data, torch.from_dlpack])
+@pytest.mark.parametrize("source", ["caller", "result", "twin", "key's input", "key's output"])
+def test_an_edit_that_pytorch_does_not_count_takes_effect(x, alias, source):
+    pool = spconv.SparseMaxPool3d(2, indice_key="down")
+    onward, layer = beside(
+        x, spconv.SparseMaxPool3d(1, indice_key="on"), spconv.SubMConv3d(3, 3, 3)
+    )
+    given = x.indices.clone()
+    y = spconv.SparseConvTensor(x.features, given, x.spatial_shape, x.batch_size)
+    y = y if source == "caller" else pool(y)
+    read = {
+        "caller": lambda: given,
+        "result": lambda: y.indices,
+        "twin": lambda: layer(y).indices,
+        "key's input": lambda: onward(y).indice_dict["on"].indices,
+        "key's output": lambda: y.indice_dict["down"].out_indices,
+    }
+    edited = alias(read[source]())
+    for axis in (1, 2):
+        before = layer(y).features
+        edited[:, axis] //= 2
+        after = layer(y).features
+        fresh = spconv.SparseConvTensor(y.features, edited.clone(), y.spatial_shape, y.batch_size)
+        assert torch.equal(after, layer(fresh).features)
+        assert not torch.equal(after, before)
+
+
+def test_only_the_callers_indices_are_checked_for_edits(x, unet, monkeypatch):
+    """Each check waits for the GPU. The layers after the stem that build maps on `x` make one."""
+    checked, equal = [], torch.equal
+    monkeypatch.setattr(torch, "equal", lambda *pair: checked.append(pair[0]) or equal(*pair))
+    unet(x)
+    assert [each is x.indices for each in checked] == [True, True]
 
 
 def test_indices_may_be_strided_and_edited_before_backward(x, unet):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pixvox.compat.spconv._errors import ArgumentAssertionError
-from pixvox.compat.spconv.pytorch._sites import SiteCache, indices_of
+from pixvox.compat.spconv.pytorch._sites import SharedIndices
 from pixvox.compat.spconv.pytorch.core import SparseConvTensor
 from pixvox.errors import ArgumentError
 from pixvox.sparse import StridedLinks
@@ -17,7 +17,7 @@ VOXEL_COUNT = "max_num_voxels_during_training"
 
 @dataclasses.dataclass(eq=False)
 class IndiceData:
-    """A layer's links and geometry, and its rows before and after. `cache` is that of `indices`."""
+    """A layer's links and geometry, and its rows before and after."""
 
     links: Any
     is_subm: bool
@@ -25,16 +25,23 @@ class IndiceData:
     stride: list[int]
     padding: list[int]
     dilation: list[int]
-    indices: Tensor
+    before: SharedIndices
     spatial_shape: list[int]
-    out_indices: Tensor
+    after: SharedIndices
     out_spatial_shape: list[int]
-    cache: SiteCache
+
+    @property
+    def indices(self) -> Tensor:
+        return self.before.hand_out()
+
+    @property
+    def out_indices(self) -> Tensor:
+        return self.after.hand_out()
 
     def require_fit(self, layer: Any, x: SparseConvTensor) -> None:
         """Refuse a layer or a tensor that these links were not made for."""
-        given = list(layer.kernel_size), list(x.spatial_shape), x.indices.shape[0]
-        stored = self.ksize, self.out_spatial_shape, self.out_indices.shape[0]
+        given = list(layer.kernel_size), list(x.spatial_shape), len(x._indices)
+        stored = self.ksize, self.out_spatial_shape, len(self.after)
         if given != stored:
             raise ArgumentError(
                 f"the kernel size, spatial shape and number of rows are {given}; expected "
@@ -49,7 +56,7 @@ class IndiceData:
     def restored(self, x: SparseConvTensor, features: Tensor) -> SparseConvTensor:
         """Return a tensor on the rows that the storing layer was given."""
         y = x.replace_feature(features)
-        y.indices, y.spatial_shape, y._cache = self.indices, [*self.spatial_shape], self.cache
+        y._indices, y.spatial_shape = self.before, [*self.spatial_shape]
         y.indice_dict = x.indice_dict.copy()
         return y
 
@@ -65,11 +72,10 @@ def store(layer: Any, links: Any, x: SparseConvTensor, y: SparseConvTensor) -> S
             [*layer.stride],
             [*layer.padding],
             [*layer.dilation],
-            x.indices,
+            x._indices,
             [*x.spatial_shape],
-            y.indices,
+            y._indices,
             [*y.spatial_shape],
-            x._cache,
         )
     return y
 
@@ -98,7 +104,7 @@ def strided_result(
     layer: Any, links: StridedLinks, x: SparseConvTensor, features: Tensor
 ) -> SparseConvTensor:
     y = x.replace_feature(features)
-    y.indices, y._cache = indices_of(links.target)
+    y._indices = SharedIndices.of_sites(links.target)
     y.spatial_shape = [*links.target.shape[1:]]
     if layer.record_voxel_count:
         getattr(layer, VOXEL_COUNT).clamp_(min=len(links.target))

@@ -8,42 +8,45 @@ from torch import Tensor
 from pixvox.sparse import BoundedSites
 
 
-def _stamp(indices: Tensor, shape: tuple[int, ...]) -> tuple[Any, ...] | None:
-    """What changes with an edit. An inference tensor does not count its edits, so it has none."""
-    if indices.is_inference():
-        return None
-    return indices._version, indices.data_ptr(), indices.shape, indices.stride(), shape
+def _are_equal(indices: Tensor, known: Tensor) -> bool:
+    is_alike = indices.dtype == known.dtype and indices.device == known.device
+    return is_alike and torch.equal(indices, known)
 
 
-class SiteCache:
-    """Shared by tensors on the same rows. A hit saves hashing the sites, and a wait for the GPU."""
+class SharedIndices:
+    """The indices of all the tensors on the same rows, and the sites that were made of them.
 
-    _entry: tuple[Tensor, object, BoundedSites] | None = None
+    PyTorch does not count edits through `.data`, NumPy or DLPack. So indices that the caller has
+    seen are compared with their sites before each use, which waits for the GPU. Those that a layer
+    made, and that nobody has read since, cannot have changed.
+    """
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor, self._is_handed_out = tensor, True
+        self._sites: BoundedSites | None = None
+
+    @staticmethod
+    def of_sites(sites: BoundedSites) -> "SharedIndices":
+        made = SharedIndices(sites.coordinates)
+        made._sites, made._is_handed_out = sites, False
+        return made
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SiteCache, ()
+        return SharedIndices, (self.hand_out(),)
 
-    def sites(self, indices: Tensor, shape: tuple[int, ...]) -> BoundedSites:
-        stamp, entry = _stamp(indices, shape), self._entry
-        # Edits through NumPy or `.data` leave the stamp alone. The CPU can afford to look.
+    def __len__(self) -> int:
+        return self._tensor.shape[0]
+
+    def hand_out(self) -> Tensor:
+        self._is_handed_out = True
+        return self._tensor
+
+    def sites(self, shape: tuple[int, ...]) -> BoundedSites:
+        sites = self._sites
         if (
-            stamp
-            and entry
-            and entry[0] is indices
-            and entry[1] == stamp
-            and (indices.is_cuda or torch.equal(indices.int(), entry[2].coordinates))
+            sites is None
+            or sites.shape != shape
+            or (self._is_handed_out and not _are_equal(self._tensor, sites.coordinates))
         ):
-            return entry[2]
-        sites = BoundedSites(indices, shape, "indices")
-        self._entry = indices, stamp, sites
+            sites = self._sites = BoundedSites(self._tensor, shape, "indices")
         return sites
-
-
-def indices_of(sites: BoundedSites) -> tuple[Tensor, SiteCache]:
-    """Return new indices, and a cache that already knows them."""
-    if torch.is_inference_mode_enabled():
-        with torch.inference_mode(False):
-            return indices_of(sites)
-    indices, cache = sites.coordinates, SiteCache()
-    cache._entry = indices, _stamp(indices, sites.shape), sites
-    return indices, cache

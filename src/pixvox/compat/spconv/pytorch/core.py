@@ -11,7 +11,7 @@ from typing_extensions import Self
 from pixvox._arguments import require_instance
 from pixvox.compat.spconv._errors import ArgumentAssertionError
 from pixvox.compat.spconv.core import ConvAlgo
-from pixvox.compat.spconv.pytorch._sites import SiteCache
+from pixvox.compat.spconv.pytorch._sites import SharedIndices
 from pixvox.errors import ArgumentError
 from pixvox.sparse import BoundedSites
 from pixvox.sparse.maps import sized_by_data
@@ -61,7 +61,6 @@ class SparseConvTensor:
         self.voxel_num, self.benchmark, self.force_algo = voxel_num, benchmark, force_algo
         self.benchmark_record: dict[str, Any] = {}
         self.thrust_allocator = self._timer = self.int8_scale = None
-        self._cache = SiteCache()
 
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self._features.shape}]"
@@ -73,6 +72,14 @@ class SparseConvTensor:
     @features.setter
     def features(self, value: Tensor) -> None:
         raise ArgumentError("features cannot be assigned; use x = x.replace_feature(features)")
+
+    @property
+    def indices(self) -> Tensor:
+        return self._indices.hand_out()
+
+    @indices.setter
+    def indices(self, value: Tensor) -> None:
+        self._indices = SharedIndices(value)
 
     @property
     def spatial_size(self) -> int:
@@ -94,12 +101,12 @@ class SparseConvTensor:
         return None if key is None else self.indice_dict.get(key)
 
     def _sites(self) -> BoundedSites:
-        return self._cache.sites(self.indices, (self.batch_size, *self.spatial_shape))
+        return self._indices.sites((self.batch_size, *self.spatial_shape))
 
     def _on_rows(self, features: Tensor, indices: Tensor) -> Self:
         """Keys describe the old rows, so they are dropped."""
         other = self.replace_feature(features)
-        other.indices, other.indice_dict, other._cache = indices, {}, SiteCache()
+        other.indices, other.indice_dict = indices, {}
         return other
 
     @classmethod
