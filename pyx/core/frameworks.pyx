@@ -14,7 +14,9 @@ from pixvox.errors import TracedArrayError
 
 
 cdef bint is_from(source, str module, str type_name) except -1:
-    return isinstance(source, getattr(sys.modules.get(module), type_name, ()))
+    # Asking None for the type would raise and clear an AttributeError, which is slow.
+    found = sys.modules.get(module)
+    return found is not None and isinstance(source, getattr(found, type_name, ()))
 
 
 # A call needs these several times for each array, so they are looked up only once.
@@ -268,7 +270,7 @@ cdef cpp.Allocator scratch_allocator(like, cpp.Device gpu) except *:
 
 cdef object in_type_of(like, result):
     """Turn what `new_result` returned, now filled, into the array type of `like`."""
-    if type(result) is not Array:
+    if type(result) is not Array or type(like) is Array:
         return result
     if is_from(like, "numpy", "ndarray"):
         return result.numpy()

@@ -37,6 +37,8 @@ def follower_of(tuple arrays, bint follows_autocast):
     cdef bint has_tensor = False
     follower = None
     for array in arrays:
+        if array is None or type(array) is Array:
+            continue
         if is_tensor(array):
             has_tensor = True
             if follower is None and (
@@ -45,7 +47,7 @@ def follower_of(tuple arrays, bint follows_autocast):
                 follower = "torch"
         elif isinstance(array, Placeholder):
             return "tape"
-        elif array is not None and is_from(array, "jax.core", "Tracer"):
+        elif is_from(array, "jax.core", "Tracer"):
             follower = "jax"
     if follower is None and has_tensor and follows_autocast and torch._C._is_any_autocast_enabled():
         return "torch"
