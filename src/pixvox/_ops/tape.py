@@ -1,6 +1,7 @@
 """Recording operations with no framework: to differentiate them, or to run them again."""
 
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -8,6 +9,7 @@ from pixvox import _core
 from pixvox._ops import dispatch
 from pixvox._ops.operation import (
     Arrays,
+    Flags,
     Operation,
     Spec,
     declared_results,
@@ -17,6 +19,7 @@ from pixvox._ops.operation import (
 from pixvox.errors import ArgumentError, TracedArrayError
 
 _serials = itertools.count()
+_SERIAL = operator.attrgetter("serial")
 
 
 def _refuse(*arguments: object, **options: object) -> NoReturn:
@@ -64,12 +67,21 @@ class _Step(NamedTuple):
     results: Arrays
 
 
+class _GradientStep(NamedTuple):
+    """`results` leaves out the auxiliary ones, and `saved` is what the backward pass takes."""
+
+    operation: Operation
+    inputs: Arrays
+    wanted: Flags
+    results: Arrays
+    saved: Arrays
+
+
 class Tape:
     """The operations that have been applied to its `Followed` arrays, in order."""
 
     def __init__(self) -> None:
         self.serial = next(_serials)
-        self.steps: list[_Step] = []
 
     def holds(self, array: object) -> bool:
         return isinstance(array, Followed) and array.tape is self
@@ -81,9 +93,12 @@ class Tape:
 class GradientTape(Tape):
     """It computes as it records, and can then run backwards."""
 
-    is_open = True
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps: list[_GradientStep] = []
+        self.is_open = True
 
-    def close(self) -> list[_Step]:
+    def close(self) -> list[_GradientStep]:
         """Return the steps. They refer to the tape, and a cycle would keep all their arrays."""
         steps, self.steps, self.is_open = self.steps, [], False
         return steps
@@ -92,43 +107,43 @@ class GradientTape(Tape):
         known = dispatch.inspected(array, "an array")
         return Followed(self, Spec(known.shape, known.dtype, known.device), array)
 
-    def values(self, arrays: Arrays) -> list[Any]:
-        return [array.value if self.holds(array) else array for array in arrays]
-
     def record(self, operation: Operation, inputs: Arrays, out: Any) -> tuple[Any, ...]:
+        wanted = [self.holds(array) for array in inputs]
+        values = [
+            array.value if held else array for array, held in zip(inputs, wanted, strict=True)
+        ]
         if operation.ignores_gradients or not self.is_open:
-            return dispatch.apply(operation, *self.values(inputs), out=out)
-        require_differentiable(operation, [*map(self.holds, inputs)], out)
+            return dispatch.apply(operation, *values, out=out)
+        require_differentiable(operation, wanted, out)
         operation = operation.for_backward()
-        results = list(dispatch.apply(operation, *self.values(inputs)))
-        for index in range(len(results) - operation.n_auxiliary):
-            results[index] = None if results[index] is None else self.follow(results[index])
-        self.steps.append(_Step(operation, inputs, results))
-        return tuple(results)
+        made = dispatch.apply(operation, *values)
+        count = len(made) - operation.n_auxiliary
+        results = [None if array is None else self.follow(array) for array in made[:count]]
+        saved = operation.saved(values, made)
+        self.steps.append(_GradientStep(operation, inputs, wanted, results, saved))
+        return *results, *made[count:]
 
     def pull_back(
-        self, steps: list[_Step], output: Followed, gradient: Any, sources: Arrays
+        self, steps: list[_GradientStep], output: Followed, gradient: Any, sources: Arrays
     ) -> tuple[Any, ...]:
         dispatch.inspected(gradient, "gradient")
         found = {id(output): gradient}
-        for operation, inputs, results in reversed(steps):
-            main = results[: len(results) - operation.n_auxiliary]
-            if not any(id(result) in found for result in main):
+        for operation, inputs, wanted, results, saved in reversed(steps):
+            if found.keys().isdisjoint(map(id, results)):
                 continue
-            gradients = [_gradient_of(result, found) for result in main]
-            saved = operation.saved(self.values(inputs), self.values(results))
-            shapes = [
-                None if each is None else dispatch.inspected(each, "").shape for each in inputs
-            ]
-            wanted = [*map(self.holds, inputs)]
-            parts = input_gradients(
-                operation, gradients, [*map(dispatch.detached, saved)], shapes, wanted
-            )
+            gradients = [_gradient_of(result, found) for result in results]
+            constants = [None if array is None else dispatch.detached(array) for array in saved]
+            shapes = [None if array is None else _shape_of(array) for array in inputs]
+            parts = input_gradients(operation, gradients, constants, shapes, wanted)
             for array, part in zip(inputs, parts, strict=True):
                 if part is not None:
                     earlier = found.get(id(array))
                     found[id(array)] = part if earlier is None else _core.add_arrays(earlier, part)
-        return tuple(found.get(id(source)) for source in sources)
+        return tuple(map(found.get, map(id, sources)))
+
+
+def _shape_of(array: Any) -> tuple[int, ...]:
+    return (array.spec if isinstance(array, Followed) else dispatch.inspected(array, "")).shape
 
 
 def _gradient_of(result: Followed | None, found: dict[int, Any]) -> Any:
@@ -143,6 +158,7 @@ class Program(Tape):
 
     def __init__(self) -> None:
         super().__init__()
+        self.steps: list[_Step] = []
         self.sources: list[Followed] = []
 
     def source(self, spec: Spec) -> Followed:
@@ -170,7 +186,7 @@ class Program(Tape):
 def apply(operation: Operation, inputs: Arrays, out: Any) -> tuple[Any, ...]:
     """The newest tape records first. Its values may be followed by an older one."""
     tapes = [array.tape for array in inputs if isinstance(array, Followed)]
-    return max(tapes, key=lambda tape: tape.serial).record(operation, inputs, out)
+    return max(tapes, key=_SERIAL).record(operation, inputs, out)
 
 
 def detached(array: Followed) -> Any:
