@@ -21,7 +21,7 @@ def bounded_sites(coordinates, tuple extents, str name):
 
 
 def with_axes_reversed(Sites sites not None):
-    cdef Frame frame = frame_beside(sites.like)
+    cdef Frame frame = sites.open()
     cdef sparse.SiteList made
     with nogil:
         made = sites.native.with_axes_reversed(frame.call.get().scratch())
@@ -33,7 +33,7 @@ def reached_sites(
     tuple dilation, tuple extents, bint is_transposed,
 ):
     """Return the sites within `extents` that a padded window reaches, and the links to them."""
-    cdef Frame frame = frame_beside(sites.like)
+    cdef Frame frame = sites.open()
     cdef sparse.PaddedWindow window
     window.size, window.stride = sparse.site_of((1, *size)), sparse.site_of((1, *stride))
     window.padding = sparse.site_of((0, *padding))

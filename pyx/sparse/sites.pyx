@@ -126,7 +126,7 @@ cdef class Sites:
 
     @staticmethod
     def joined(parts):
-        cdef Frame frame = frame_beside(parts[0].like)
+        cdef Frame frame = (<Sites?>parts[0]).open()
         cdef vector[sparse.SiteList] lists
         cdef Sites part
         for part in parts:
@@ -152,13 +152,13 @@ cdef class Sites:
 
     def check(self):
         """Raise now any fault that was found in making these."""
-        cdef Frame frame = frame_beside(self.like)
+        cdef Frame frame = self.open()
         with nogil:
             self.native.check(frame.call.get().scratch())
 
     def coordinates(self):
         self.check()
-        cdef Frame frame = frame_beside(self.like)
+        cdef Frame frame = self.open()
         frame.make_copy(self.native.coordinates())
         return frame.finish()[0]
 
@@ -170,7 +170,7 @@ cdef class Sites:
 
     def bounds(self):
         """Return the least and the greatest value of each column."""
-        cdef Frame frame = frame_beside(self.like)
+        cdef Frame frame = self.open()
         cdef sparse.Words bounds
         with nogil:
             bounds = self.native.bounds(frame.call.get().scratch())
@@ -179,7 +179,7 @@ cdef class Sites:
 
     def snapped(self, tuple strides):
         """A stride of 0 makes its axis one cell."""
-        cdef Frame frame = frame_beside(self.like)
+        cdef Frame frame = self.open()
         cdef sparse.Words words = (1, *strides)
         cdef sparse.SiteList made
         with nogil:
@@ -187,7 +187,7 @@ cdef class Sites:
         return wrap_sites(made, self.like)
 
     def spread(self, Offsets offsets not None, lattice=None):
-        cdef Frame frame = frame_beside(self.like)
+        cdef Frame frame = self.open()
         cdef sparse.Words words = () if lattice is None else (1, *lattice)
         cdef sparse.SiteList made
         with nogil:
@@ -200,7 +200,7 @@ cdef class Sites:
         if array.native.view.dtype not in (cpp.DType.boolean, cpp.DType.u8):
             raise ArgumentTypeError(f"mask is {array.dtype}; expected bool or uint8")
         require_shape(array, "mask", (self.native.count(),))
-        cdef Frame frame = frame_beside(self.like)
+        cdef Frame frame = self.open()
         cdef cpp.Array taken = frame.take(array, "mask")
         cdef sparse.Subset subset
         with nogil:
@@ -212,7 +212,7 @@ cdef class Sites:
 
         Unless repeats are expected, both maps are None if there are none.
         """
-        cdef Frame frame = frame_beside(self.like)
+        cdef Frame frame = self.open()
         cdef int shift = min([max(t & -t, 1).bit_length() - 1 for t in tensor_stride])
         cdef sparse.Subset subset
         with nogil:
@@ -223,12 +223,16 @@ cdef class Sites:
             wrap_row_map(subset.owners, frame.stream.device),
         )
 
+    cdef Frame open(self):
+        # `like` is a result of pixvox's own, so it needs none of an argument's checks.
+        return open_frame(self.like, import_result(self.like), "like")
+
     cdef Frame open_with(self, Sites other, str name):
         if other.native.columns() != self.native.columns():
             raise ArgumentError(f"{name} has {other.columns} columns; expected {self.columns}")
         if other.device != self.device:
             raise ArgumentError(f"{name} is on {other.device}; expected {self.device}")
-        return frame_beside(self.like)
+        return self.open()
 
     def find(self, Sites anchors not None, Offsets offsets=None):
         """These sites are distinct. Link each anchor to those at its offsets, or at itself."""
