@@ -1,5 +1,6 @@
 """Write the tables of docs/performance.md and the README's chart from the newest filed results."""
 
+import math
 import re
 import statistics
 from collections.abc import Iterator
@@ -27,6 +28,9 @@ JOBS = {
     "Train a fused MLP, 64 wide: one step": ("Field, training step", "mlp64"),
     "nerfacto's fields, forward and backward": ("Fields through the drop-in", "nerfacto"),
     "Train an SDF with an eikonal loss: one step": ("Eikonal step", "volume"),
+    "Your own MLP with biases, 64 wide: both ways": ("fuse_mlp, both ways", "bias"),
+    "Fit a radiance field to the lego scene": ("Radiance field, training", "lego"),
+    "Train SECOND's backbone under autocast: one step": ("SECOND's backbone", "training, autocast"),
     "Train MinkUNet18 on lidar under autocast: one step": ("MinkUNet step", "MinkUNet18 autocast"),
     "Train MinkUNet34C on lidar in f32: one step": ("MinkUNet step", "MinkUNet34C float32"),
     "One sparse convolution of 64 channels on lidar, forward": (
@@ -91,6 +95,28 @@ def network_rows(values: Values) -> Iterator[Row]:
         yield row._replace(work=work, memory=memory)
 
 
+def ray_rows(values: Values) -> Iterator[Row]:
+    times = times_of(values, "rays.Rays.track_kernels")
+    works = {
+        "marching": "Marching",
+        "compositing": "Compositing, forward",
+        "both_ways": "Compositing, both ways",
+    }
+    for place, (name, work) in enumerate(works.items()):
+        for case, peers in stated.RAYS.items():
+            floor = stated.RAY_SAMPLES[case] * stated.RAY_FLOORS[place]
+            yield Row(work, f"rays: {case}", times[case, name], peers[place], "nerfacc*", floor)
+    for name, (peer, decibels) in stated.RADIANCE.items():
+        reached = -10 * math.log10(values["radiance.Scenes.track_error", name])
+        # A time is comparable only if the quality is no lower.
+        compared = (peer, "nerfacc*") if reached >= decibels else ()
+        time = 1e6 * values["radiance.Scenes.track_training", name]
+        yield Row("Radiance field, training", name, time, *compared)
+    for work, name in (("the whole command", "command"), ("a picture 800 high", "drawing")):
+        for (scene,), time in times_of(values, f"radiance.Scenes.track_{name}").items():
+            yield Row(f"Radiance field, {work}", scene, time)
+
+
 def host_rows(values: Values) -> Iterator[Row]:
     calls = times_of(values, "host.SmallCall.track_call")
     two = calls.pop(("two of PyTorch's",), None)
@@ -120,6 +146,14 @@ def sparse_rows(values: Values) -> Iterator[Row]:
     yield from beside_peers(
         "MinkUNet step", times_of(values, "sparse.UNetStep.track_step"), stated.UNET_FLOORS
     )
+    for (use, library), time in times_of(values, "sparse.DropIns.track_time").items():
+        name = "MinkowskiEngine" if library == "pixvox" else "spconv"
+        yield Row("MinkUNet18 by drop-in", f"{use}, {name}", time)
+    second = times_of(values, "sparse.SecondBackbone.track_step")
+    for (use, precision, library), time in second.items():
+        if library == "pixvox":
+            peer = second[use, precision, "spconv-triton"]
+            yield Row("SECOND's backbone", f"{use}, {precision}", time, peer, "spconv-triton")
     for (voxels,), time in times_of(values, "sparse.Scaling.track_time").items():
         floor, memory = voxels * stated.SCALING_FLOOR, values["sparse.Scaling.track_memory", voxels]
         yield Row("New map and convolution", f"{voxels:,} voxels", time, floor=floor, memory=memory)
@@ -172,6 +206,7 @@ def rows_by_part() -> dict[str, list[Row]]:
     values = newest(history(RESULTS / REFERENCE_CARD))
     parts = {
         "Fields": lambda values: [*field_rows(values), *network_rows(values)],
+        "Rays": ray_rows,
         "Sparse": sparse_rows,
         "Detection": detection_rows,
         "Host": host_rows,
@@ -247,7 +282,7 @@ def draw_chart(path: Path) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    chart = Figure(figsize=(7.5, 5.6), layout="constrained")
+    chart = Figure(figsize=(7.5, 7.2), layout="constrained")
     axes = chart.subplots()
     for part, rows in rows_by_part().items():
         if part == "Host":

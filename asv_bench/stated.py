@@ -47,6 +47,20 @@ NETWORK_FLOORS = {
     "field512": 1619,
 }
 
+# nerfacc 0.5.3's kernels: marching, compositing, and compositing both ways.
+RAYS = {
+    "4,096": (676, 87, 132),
+    "16,384": (694, 149, 233),
+    "262,144": (3146, 1563, 2648),
+    "16,384 in 3 levels, cone": (972, 155, 240),
+}
+RAY_SAMPLES = dict(zip(RAYS, (174_750, 681_957, 10_891_692, 607_870), strict=True))
+# For each sample. Marching writes its ray and ends. Compositing reads its ends, density and colour
+# and writes its weight, transmittance and alpha; going back reads them again, for two gradients.
+RAY_FLOORS = (16 / 3e6, 36 / 3e6, 76 / 3e6)
+# nerfacc's recipe on our tinycudann drop-in: its training time, and the PSNR that it then has.
+RADIANCE = {"lego": (15e6, 32.6), "fox": (15e6, 29.0)}
+
 # The best peer and the floor: forward, then forward and backward.
 SPARSE_CONVOLUTIONS = {
     ("lidar", 32): ((80, 18), (448, 43)),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import ClassVar
 
-from .timing import require_gpu, waited_seconds
+from .timing import require_gpu, unless_skipped, waited_seconds
 
 # Rays, levels and the cone's angle.
 CASES = {
@@ -83,12 +83,23 @@ class Rays:
     params: ClassVar = [list(CASES), PASSES]
     param_names: ClassVar = ["rays", "pass"]
 
-    def setup(self, case: str, name: str) -> None:
+    def setup(self, *arguments: object) -> None:
         require_gpu("torch")
-        self.work = getattr(Shells(*CASES[case]), name)
 
-    def track_kernels(self, case: str, name: str) -> float:
-        return sum(kernel_seconds(self.work).values())
+    def setup_cache(self) -> dict[tuple[str, str], tuple[float, float]]:
+        return unless_skipped(self.setup, self._measure)
 
-    def track_clock(self, case: str, name: str) -> float:
-        return waited_seconds(self.work)
+    def _measure(self) -> dict[tuple[str, str], tuple[float, float]]:
+        shells = {case: Shells(*settings) for case, settings in CASES.items()}
+        works = {(case, name): getattr(shells[case], name) for case in CASES for name in PASSES}
+        # The clock comes first, since the profiler leaves launches slower.
+        clocks = {key: waited_seconds(work) for key, work in works.items()}
+        return {
+            key: (sum(kernel_seconds(work).values()), clocks[key]) for key, work in works.items()
+        }
+
+    def track_kernels(self, times: dict, case: str, name: str) -> float:
+        return times[case, name][0]
+
+    def track_clock(self, times: dict, case: str, name: str) -> float:
+        return times[case, name][1]

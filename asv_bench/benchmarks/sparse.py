@@ -1,5 +1,8 @@
 """asv's benchmarks of pixvox.sparse, on a GPU."""
 
+import itertools
+from functools import partial
+from importlib.util import find_spec
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +12,7 @@ from pixvox import _core
 from pixvox.sparse import maps
 
 from .clouds import CLOUDS, Coordinates, cloud, terrain
-from .timing import Work, median_seconds, require_gpu, waited_seconds
+from .timing import Work, median_seconds, require_gpu, unless_skipped, waited_in_turn, waited_seconds
 
 Clouds = dict[str, Coordinates]
 
@@ -125,39 +128,41 @@ class UNetStep:
         return waited_seconds(lambda: step(coordinates, extent), warm_up=4, repeats=15)
 
 
-class SpconvUNetStep:
-    """`UNetStep`'s MinkUNet18 as it is written for spconv, through that drop-in."""
+class DropIns:
+    """MinkUNet18 under autocast, as it is written for MinkowskiEngine and for spconv.
 
+    Inference is on the first cloud's first scan. The two take turns, since hosts drift.
+    """
+
+    params: ClassVar = [["training", "inference"], ["pixvox", "pixvox spconv"]]
+    param_names: ClassVar = ["use", "library"]
     unit = "seconds"
     timeout = 300
 
-    def setup(self) -> None:
+    def setup(self, *arguments: object) -> None:
         require_gpu("torch")
 
-    def track_step(self) -> float:
-        return UNetStep().track_step("MinkUNet18 autocast", "pixvox spconv")
+    def setup_cache(self) -> dict[tuple[str, str], float]:
+        return unless_skipped(self.setup, self._measure)
 
-
-class UNetInference:
-    """MinkUNet18 under autocast on the first cloud's first scan, through each drop-in."""
-
-    params: ClassVar = ["pixvox", "pixvox spconv"]
-    param_names: ClassVar = ["library"]
-    unit = "seconds"
-    timeout = 300
-
-    def setup(self, library: str) -> None:
-        require_gpu("torch")
-
-    def track_one_sweep(self, library: str) -> float:
+    def _measure(self) -> dict[tuple[str, str], float]:
         import torch
 
-        from .torch_models.unet import inference
+        from .torch_models.unet import inference, training_step
 
-        sites, infer = cloud(CLOUDS[0]), inference("MinkUNet18 autocast", library)
-        sites = sites[sites[:, 0] == 0]
-        coordinates, extent = torch.tensor(sites, device="cuda"), (sites.max(axis=0) + 1).tolist()
-        return waited_seconds(lambda: infer(coordinates, extent), warm_up=4, repeats=40)
+        sites, times = cloud(CLOUDS[0]), {}
+        uses = {"training": (training_step, sites), "inference": (inference, sites[sites[:, 0] == 0])}
+        for use, (make, rows) in uses.items():
+            given = torch.tensor(rows, device="cuda"), (rows.max(axis=0) + 1).tolist()
+            works = {
+                (use, name): partial(make("MinkUNet18 autocast", name), *given)
+                for name in self.params[1]
+            }
+            times |= waited_in_turn(works)
+        return times
+
+    def track_time(self, times: dict, use: str, library: str) -> float:
+        return times[use, library]
 
 
 class SecondBackbone:
@@ -171,14 +176,28 @@ class SecondBackbone:
     # The peer tunes its kernels on first use.
     timeout = 7200
 
-    def setup(self, use: str, precision: str, library: str) -> None:
-        require_gpu("torch", library.replace("-", "_"))
+    def setup(self, *arguments: object) -> None:
+        require_gpu("torch", *["spconv_triton"] * ("spconv-triton" in arguments))
 
-    def track_step(self, use: str, precision: str, library: str) -> float:
+    def setup_cache(self) -> dict[tuple[str, str, str], float]:
+        return unless_skipped(self.setup, self._measure)
+
+    def _measure(self) -> dict[tuple[str, str, str], float]:
         from .torch_models.second import backbone_step
 
-        step = backbone_step(cloud(CLOUDS[0]), use, precision == "autocast", library)
-        return waited_seconds(step, warm_up=4, repeats=15)
+        uses, precisions, libraries = self.params
+        installed = [name for name in libraries if find_spec(name.replace("-", "_"))]
+        sites, times = cloud(CLOUDS[0]), {}
+        for use, precision in itertools.product(uses, precisions):
+            works = {
+                (use, precision, name): backbone_step(sites, use, precision == "autocast", name)
+                for name in installed
+            }
+            times |= waited_in_turn(works)
+        return times
+
+    def track_step(self, times: dict, use: str, precision: str, library: str) -> float:
+        return times[use, precision, library]
 
 
 class Scaling:

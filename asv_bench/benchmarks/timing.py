@@ -6,6 +6,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import pixvox as pv
 from pixvox import _core
@@ -86,3 +87,12 @@ def waited_seconds(work: Work, warm_up: int = 10, repeats: int = 40) -> float:
         pv.synchronize()
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds[warm_up:])
+
+
+def waited_in_turn(works: dict[Any, Work], warm_up: int = 4, repeats: int = 20) -> dict[Any, float]:
+    """`waited_seconds` of several works, which alternate."""
+    rounds = [
+        {key: waited_seconds(work, 0, 1) for key, work in works.items()}
+        for _ in range(warm_up + repeats)
+    ]
+    return {key: statistics.median(each[key] for each in rounds[warm_up:]) for key in works}
