@@ -101,7 +101,7 @@ def test_a_configuration_is_used_and_its_typos_are_reported(tmp_path, capsys):
     ("arguments", "cause"),
     [
         ("fit missing.jpg", "'missing.jpg': No such file"),
-        ("fit .", "'.': Is a directory"),
+        ("fit .", "'.' holds no transforms.json"),
         ("fit text.jpg", "'text.jpg': not an image"),
         ("fit cut.png", "'cut.png': .*truncated"),
         ("fit cut.jpg", "'cut.jpg': .*truncated"),

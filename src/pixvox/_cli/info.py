@@ -3,8 +3,11 @@
 import argparse
 import importlib
 import json
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+import numpy as np
 
 import pixvox
 from pixvox import _core, _jit, _nvidia, _nvrtc
@@ -13,10 +16,11 @@ from pixvox._files import quoted
 from pixvox.detect import _cudnn_backend
 from pixvox.fields import _model_file
 from pixvox.fields._native import build_model
+from pixvox.radiance import _model_file as _radiance_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", nargs="?", help="a saved field")
+    parser.add_argument("model", metavar="MODEL", nargs="?", help="a saved field or radiance field")
 
 
 def _version(version: tuple[int, int] | None) -> str:
@@ -35,7 +39,7 @@ def _print_section(title: str, rows: dict[str, object]) -> None:
         print(f"  {label:<25}{value}")
 
 
-def _print_model(path: str) -> None:
+def _print_field(path: str) -> None:
     saved = _model_file.read(path)
     model = build_model(saved.n_input_dims, saved.encoding, saved.network, saved.n_output_dims)
     rows: dict[str, object] = {
@@ -52,6 +56,36 @@ def _print_model(path: str) -> None:
     }
     if saved.max_level is not None:
         rows["max_level"] = saved.max_level.squeeze()
+    _print_section(quoted(path), rows)
+
+
+def _vector(values: Iterable[float]) -> str:
+    return ", ".join(f"{value:.9g}" for value in values)
+
+
+def _print_radiance_field(path: str) -> None:
+    saved = _radiance_file.read(path)
+    bounds, layout, view = (
+        saved.description.bounds,
+        saved.description.layout,
+        saved.description.view,
+    )
+    rows: dict[str, object] = {
+        "kind": "radiance field",
+        "centre": _vector(bounds.centre),
+        "radius": f"{bounds.radius:.9g}",
+        "levels": bounds.levels,
+        "up": _vector(round(value, 4) + 0.0 for value in bounds.up),
+        "encoding": json.dumps(layout.grid().to_json()),
+        "parameters": f"{saved.params.size:,} ({readable_size(saved.params.nbytes)}), "
+        f"of which {_core.n_radiance_weights:,} are the networks'",
+        "occupancy grid": f"{layout.cells} cells a side, "
+        f"{np.unpackbits(saved.occupancy).mean():.1%} occupied",
+        "step of a ray": f"{layout.step * bounds.radius:.3g}",
+        "camera": f"{view.width}x{view.height}, at {_vector(view.pose[:, 3])}",
+        "photographed around": f"{math.degrees(saved.description.span):.0f} degrees",
+        "metadata": json.dumps(saved.metadata),
+    }
     _print_section(quoted(path), rows)
 
 
@@ -124,7 +158,8 @@ def _print_gpus() -> None:
 
 def run(options: argparse.Namespace) -> int:
     if options.model is not None:
-        _print_model(options.model)
+        is_radiance = _model_file.format_of(options.model) == _radiance_file.FORMAT
+        (_print_radiance_field if is_radiance else _print_field)(options.model)
         return 0
     # First, so that the libraries that it loads are the ones found, as in a user's program.
     torch, torch_text = _import_torch()

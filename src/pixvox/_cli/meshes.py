@@ -15,6 +15,8 @@ from pixvox.fields._mesh import Mesh
 
 SUFFIXES = (".glb", ".obj", ".ply", ".stl")
 WRITTEN_SUFFIXES = (".obj", ".ply")
+# The samples along each axis of a mesh to extract, by default.
+RESOLUTION = 256
 # The comment by which our own meshes are told from the user's.
 MARK = b"Extracted by pixvox render"
 

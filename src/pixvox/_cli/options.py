@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from pixvox.errors import ConfigError, OutOfMemoryError
+from pixvox.errors import ArgumentError, ConfigError, OutOfMemoryError
 
 # What a shell reports for a command that Ctrl-C ended.
 INTERRUPTED = 130
@@ -24,6 +24,12 @@ def whole_number(low: int, high: int) -> Callable[[str], int]:
 
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", metavar="cpu|cuda", help="default: a GPU if there is one")
+
+
+def refuse(options: argparse.Namespace, flag: str, reason: str) -> None:
+    """Fail if an option that does not apply was given."""
+    if getattr(options, flag.removeprefix("--").replace("-", "_")) is not None:
+        raise ArgumentError(f"{flag} {reason}")
 
 
 @contextmanager

@@ -2,31 +2,32 @@
 
 import itertools
 import os
+import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import safetensors
 
+from pixvox._cli.drawings import PNG_SIGNATURE, is_drawing
 from pixvox._cli.meshes import MARK, WRITTEN_SUFFIXES
 from pixvox._files import naming_file, quoted, require_writable
+from pixvox._typing import FilePath
 from pixvox.errors import ArgumentError
-from pixvox.fields._model_file import FORMAT
-
-_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+from pixvox.fields._model_file import FORMAT, RADIANCE_FORMAT
 
 
 def _is_model(path: Path) -> bool:
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            return bool((file.metadata() or {}).get("format") == FORMAT)
+            return (file.metadata() or {}).get("format") in (FORMAT, RADIANCE_FORMAT)
     except safetensors.SafetensorError:
         return False
 
 
 def _is_png(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(len(_PNG_SIGNATURE)) == _PNG_SIGNATURE
+        return file.read(len(PNG_SIGNATURE)) == PNG_SIGNATURE
 
 
 def _is_extracted_mesh(path: Path) -> bool:
@@ -52,7 +53,7 @@ class Output:
             return self._holds_something() and not self.is_same_kind(Path(self.path))
 
     def destination(self, *, is_partial: bool = False) -> str:
-        """Return the path, or a free name beside it if what is there now has to stay."""
+        """Return the path, or if what is there now has to stay, announce a free name beside it."""
         # The file may have changed since it was checked, at the start of a long run.
         if not (self._holds_something() if is_partial else self.holds_another_kind()):
             return self.path
@@ -60,7 +61,9 @@ class Output:
         mark = "partial" if is_partial else "new"
         marks = itertools.chain([mark], (f"{mark}-{number}" for number in itertools.count(2)))
         names = (f"{stem}.{each}{suffix}" for each in marks)
-        return next(name for name in names if not os.path.lexists(name))
+        free = next(name for name in names if not os.path.lexists(name))
+        print(f"pixvox: keeping {quoted(self.path)}; writing {quoted(free)}", file=sys.stderr)
+        return free
 
 
 def model_output(argument: str, path: str) -> Output:
@@ -78,6 +81,15 @@ def png_output(argument: str, path: str) -> Output:
     return Output(argument, path, "PNG", _is_png)
 
 
+def view_output(argument: str, path: str) -> Output:
+    """Only a PNG of our own is replaced. Any other may be one of the scene's photographs."""
+    return replace(png_output(argument, path), kind="PNG that pixvox drew", is_same_kind=is_drawing)
+
+
+def animation_output(argument: str, path: str) -> Output:
+    return Output(argument, path, "picture that pixvox drew", is_drawing)
+
+
 def mesh_output(argument: str, path: str) -> Output:
     """Only a mesh of our own is replaced. Any other may be the one that the model was fitted to."""
     if Path(path).suffix.lower() not in WRITTEN_SUFFIXES:
@@ -87,16 +99,16 @@ def mesh_output(argument: str, path: str) -> Output:
     return Output(argument, path, "mesh that pixvox wrote", _is_extracted_mesh)
 
 
-def check_outputs(inputs: Mapping[str, str | None], *outputs: Output | None) -> None:
+def check_outputs(inputs: Mapping[str, FilePath | None], *outputs: Output | None) -> None:
     """Fail before the work if an output cannot be written, or would destroy another file."""
-    named = {name: path for name, path in inputs.items() if path is not None}
+    named = {os.path.realpath(path): name for name, path in inputs.items() if path is not None}
     for output in filter(None, outputs):
-        for name, path in named.items():
-            if os.path.realpath(path) == os.path.realpath(output.path):
-                raise ArgumentError(
-                    f"{output.argument} and {name} are the same file, {quoted(output.path)}"
-                )
-        named[output.argument] = output.path
+        target = os.path.realpath(output.path)
+        if target in named:
+            raise ArgumentError(
+                f"{output.argument} and {named[target]} are the same file, {quoted(output.path)}"
+            )
+        named[target] = output.argument
         require_writable(output.path)
         if output.holds_another_kind():
             raise ArgumentError(

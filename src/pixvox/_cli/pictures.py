@@ -8,13 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from pixvox._cli.drawings import to_bytes, write_png
 from pixvox._cli.meshes import SUFFIXES
 from pixvox._extras import needing_extra
-from pixvox._files import naming_file, quoted, replacing
-from pixvox.errors import ArgumentError, FileError
+from pixvox._files import naming_file, quoted
+from pixvox.errors import FileError
 from pixvox.fields import Field
 from pixvox.fields._image import render_bands
 from pixvox.fields._mesh import shaded_bands
+from pixvox.radiance._camera import MAX_SIDE
 
 # Pillow refuses to decode more pixels; the same limit holds for what we draw.
 MAX_PIXELS = 178_956_970
@@ -23,6 +25,11 @@ _LINEAR_SUFFIXES = (".exr", ".hdr")
 # Pillow does not identify these, or not in every form.
 _DEEP_SUFFIXES = (*_LINEAR_SUFFIXES, ".pfm", ".tif", ".tiff")
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _PLANAR, _SAMPLE_FORMAT = 258, 262, 284, 339
+
+
+def is_drawable(width: int, height: int) -> bool:
+    sides_fit = min(width, height) >= 1 and max(width, height) <= MAX_SIDE
+    return sides_fit and width * height <= MAX_PIXELS
 
 
 def holds_linear_light(path: str) -> bool:
@@ -133,12 +140,7 @@ def write_picture(path: str, field: Field, width: int, height: int) -> None:
     channels = 3 if is_shape else field.n_output_dims
     pixels = np.empty((height, width, channels), np.uint8)
     for rows, values in (shaded_bands if is_shape else render_bands)(field, width, height):
-        if np.isnan(values).any():
-            raise ArgumentError(f"cannot draw {quoted(path)}: the model gives NaN")
         if field.metadata.get("linear_light"):
             values[..., :3] = _srgb(values[..., :3])
-        pixels[rows] = np.rint(values * 255)
-    picture = Image.fromarray(pixels[..., 0] if channels == 1 else pixels)
-    with replacing(path) as file:
-        # Higher levels take several times as long as the training, for a few percent.
-        picture.save(file, "PNG", compress_level=1)
+        pixels[rows] = to_bytes(values, path)
+    write_png(path, pixels[..., 0] if channels == 1 else pixels)

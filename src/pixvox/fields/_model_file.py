@@ -96,7 +96,8 @@ def checked_header(file: Any, path: FilePath, wanted: str, newest: int) -> dict[
         raise FileError(f"{quoted(path)} is a safetensors file, but not a pixvox model")
     if found != wanted:
         raise FileError(
-            f"{quoted(path)} holds another kind of model; open it with pixvox.{_CLASSES[found]}.load"
+            f"{quoted(path)} holds another kind of model; "
+            f"open it with pixvox.{_CLASSES[found]}.load"
         )
     version = int(header["format_version"])
     if not 1 <= version <= newest:

@@ -108,10 +108,11 @@ class RadianceField(Picklable):
         scores = []
         for index, view in enumerate(items(views, "views")):
             require_instance(view, f"views[{index}]", View)
-            errors = _over_white(self.render(view.camera)) - _over_white(view.pixels / 255)
+            photograph = view.pixels.astype(np.float32) / 255
+            errors = over_white(self.render(view.camera)) - over_white(photograph)
             counted = errors if view.mask is None else errors[view.mask]
             if counted.size:
-                error = float(np.mean(np.square(counted)))
+                error = float(np.mean(np.square(counted), dtype=np.float64))
                 scores.append(-10 * math.log10(error) if error else math.inf)
         if not scores:
             raise ArgumentError("views has no pixel to score")
@@ -216,6 +217,6 @@ def require_finite(value: float, what: str) -> None:
         raise PrecisionError(f"the training diverged: {what} turned NaN or infinite")
 
 
-def _over_white(rgba: NDArray[Any]) -> NDArray[Any]:
+def over_white(rgba: NDArray[Any]) -> NDArray[Any]:
     blended: NDArray[Any] = 1 + rgba[..., 3:] * (rgba[..., :3] - 1)
     return blended

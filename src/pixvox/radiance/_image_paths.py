@@ -6,7 +6,7 @@ from pathlib import Path, PureWindowsPath
 
 from pixvox.radiance._capture import Size
 
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tga", ".tif", ".tiff", ".webp", ".exr")
+SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tga", ".tif", ".tiff", ".webp", ".exr")
 # nerfstudio's limit, above which it takes a reduced copy.
 _LONGEST_SIDE = 1600
 
@@ -20,7 +20,7 @@ def _places(folder: Path, name: str) -> Iterator[Path]:
 
 
 def _with_suffix(path: Path) -> Path | None:
-    names = (f"{path}{suffix}" for suffix in ("", *_SUFFIXES, *map(str.upper, _SUFFIXES)))
+    names = (f"{path}{suffix}" for suffix in ("", *SUFFIXES, *map(str.upper, SUFFIXES)))
     # Path.is_file raises for a name that is too long.
     return next(map(Path, filter(os.path.isfile, names)), None)
 

@@ -18,7 +18,7 @@ from pixvox.radiance._capture import Capture, Frame
 from pixvox.radiance._photographs import read_camera, read_view
 from pixvox.radiance._view import View
 
-__all__ = ["Bounds", "Scene", "View", "is_scene", "load_cameras", "load_scene"]
+__all__ = ["Bounds", "Scene", "View", "image_files", "is_scene", "load_cameras", "load_scene"]
 
 _COLMAP_FOLDERS = (".", "0", "sparse", "sparse/0", "colmap/sparse/0")
 _HELD_OUT_FILES = ("transforms_test.json", "transforms_val.json")
@@ -94,6 +94,18 @@ def _locate(path: Path) -> Path:
     )
 
 
+def _read_capture(source: Path) -> Capture:
+    return (_colmap if source.is_dir() else _transforms).read_capture(source)
+
+
+def image_files(path: FilePath) -> list[Path]:
+    """Return the images and masks that `load_scene` may read."""
+    capture = _read_capture(_locate(Path(path)))
+    frames = [*capture.frames, *capture.held_out]
+    files = (file for each in frames for file in (each.image, each.keep_mask, each.drop_mask))
+    return [file for file in files if file]
+
+
 def _with_images(source: Path, *groups: Sequence[Frame]) -> list[list[Frame]]:
     """Return each group without the frames that have no image. The first may not lose them all."""
     if groups[0] and not any(frame.image for frame in groups[0]):
@@ -143,7 +155,7 @@ def load_scene(path: FilePath, *, hold_out: int | None = None) -> Scene:
     """
     every = None if hold_out is None else integer(hold_out, "hold_out", 2)
     source = _locate(Path(path))
-    capture = (_colmap if source.is_dir() else _transforms).read_capture(source)
+    capture = _read_capture(source)
     frames, held_out = _with_images(source, capture.frames, () if every else capture.held_out)
     if every:
         frames.sort(key=lambda frame: frame.name)
