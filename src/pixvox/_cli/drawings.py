@@ -1,9 +1,8 @@
 """The picture files that pixvox writes. Each has a mark, which tells it from a photograph."""
 
 import os
-import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, PngImagePlugin
-from tqdm import tqdm
 
+from pixvox._cli.options import progress_bar
 from pixvox._files import quoted, replacing
 from pixvox.errors import ArgumentError
 from pixvox.radiance import Camera, RadianceField
@@ -59,21 +58,18 @@ def write_view(path: str, field: RadianceField, camera: Camera) -> None:
     _encode_view(path, field.render(camera))
 
 
-def _rendered(field: RadianceField, cameras: Sequence[Camera]) -> Iterator[NDArray[np.float32]]:
-    for camera in tqdm(cameras, unit="view", mininterval=0.1 if sys.stderr.isatty() else 5):
-        yield field.render(camera)
-
-
 def write_views(paths: Iterable[str], field: RadianceField, cameras: Sequence[Camera]) -> None:
     """Write a PNG for each camera. Encoding takes longer than a GPU draws, so threads share it."""
     largest = max(camera.width * camera.height for camera in cameras)
     n_threads = max(min(len(os.sched_getaffinity(0)), _MAX_WAITING_PIXELS // largest), 1)
     waiting: deque[Future[None]] = deque()
-    with ThreadPoolExecutor(n_threads) as pool:
-        for rgba, path in zip(_rendered(field, cameras), paths, strict=True):
+    with ThreadPoolExecutor(n_threads) as pool, progress_bar(len(cameras), "view") as bar:
+        for camera, path in zip(cameras, paths, strict=True):
+            rgba = field.render(camera)
             if len(waiting) == n_threads:
                 waiting.popleft().result()
             waiting.append(pool.submit(_encode_view, path, rgba))
+            bar.update()
         for each in waiting:
             each.result()
 
@@ -81,10 +77,12 @@ def write_views(paths: Iterable[str], field: RadianceField, cameras: Sequence[Ca
 def draw_frames(path: str, field: RadianceField, cameras: Sequence[Camera]) -> list[Image.Image]:
     """A GIF's pixels are clear or opaque, which would leave edges ragged, so it is over white."""
     is_gif = Path(path).suffix.lower() == ".gif"
-    return [
-        Image.fromarray(to_bytes(over_white(rgba) if is_gif else rgba, path))
-        for rgba in _rendered(field, cameras)
-    ]
+    frames = []
+    with progress_bar(len(cameras), "view") as bar:
+        for rgba in map(field.render, cameras):
+            frames.append(Image.fromarray(to_bytes(over_white(rgba) if is_gif else rgba, path)))
+            bar.update()
+    return frames
 
 
 def write_animation(path: str, frames: Sequence[Image.Image]) -> None:

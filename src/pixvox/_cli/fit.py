@@ -10,12 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeAlias
 
-from tqdm import tqdm
-
 import pixvox
 from pixvox._arguments import config_rule, not_negative
 from pixvox._cli.field_fitting import GPU_BATCH_SIZE, SEED, STEPS, FieldFitting
-from pixvox._cli.options import INTERRUPTED, add_device, blaming, whole_number
+from pixvox._cli.options import INTERRUPTED, add_device, blaming, progress_bar, whole_number
 from pixvox._cli.outputs import model_output
 from pixvox._cli.scene_fitting import SceneFitting
 from pixvox._device import resolve_device
@@ -105,7 +103,7 @@ def _train(fitting: Fitting, stop: threading.Event) -> int:
     stride = 1 if fitting.trainer.field.device == "cpu" else fitting.gpu_steps_per_report
     # A batch too large for memory fails here, before a progress bar can clutter the message.
     fitting.evaluate(0)
-    with tqdm(total=steps, unit="step", mininterval=0.1 if sys.stderr.isatty() else 5) as bar:
+    with progress_bar(steps, "step") as bar:
         for first in range(0, steps, stride):
             if stop.is_set():
                 break

@@ -1,8 +1,12 @@
-"""What the commands' options have in common."""
+"""What the commands have in common."""
 
 import argparse
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NoReturn
+
+from tqdm import tqdm
 
 from pixvox.errors import ArgumentError, ConfigError, OutOfMemoryError
 
@@ -24,6 +28,11 @@ def whole_number(low: int, high: int) -> Callable[[str], int]:
 
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", metavar="cpu|cuda", help="default: a GPU if there is one")
+
+
+def progress_bar(total: int, unit: str) -> "tqdm[NoReturn]":
+    """A log file gets few updates."""
+    return tqdm(total=total, unit=unit, mininterval=0.1 if sys.stderr.isatty() else 5)
 
 
 def refuse(options: argparse.Namespace, flag: str, reason: str) -> None:
