@@ -24,8 +24,9 @@ from pixvox.radiance._model_file import Description, SavedRadiance
 from pixvox.radiance._surface import extract_surface
 from pixvox.radiance._view import View
 
-# The surface is where one step of a ray has this optical depth.
-_SURFACE_DEPTH = 0.2
+# The surface is where one step of a ray has this optical depth. Plain and glossy surfaces are
+# learnt as a haze some steps deep, in which a higher level finds pits.
+_SURFACE_DEPTH = 0.05
 
 
 class RadianceField(Picklable):
@@ -105,6 +106,8 @@ class RadianceField(Picklable):
 
         Masked pixels do not count.
         """
+        if isinstance(views, View):
+            raise ArgumentTypeError("views is one View; expected a sequence, such as [view]")
         scores = []
         for index, view in enumerate(items(views, "views")):
             require_instance(view, f"views[{index}]", View)
@@ -127,7 +130,10 @@ class RadianceField(Picklable):
         Returns:
             ``(...)``, which is 0 outside the bounds.
         """
-        positions = np.asarray(points, np.float64)
+        try:
+            positions = np.asarray(points, np.float64)
+        except (TypeError, ValueError) as error:
+            raise ArgumentTypeError(f"points is no array of numbers on the host: {error}") from None
         if positions.shape[-1:] != (3,):
             raise ArgumentError(f"points has shape {positions.shape}; expected (..., 3)")
         with np.errstate(over="ignore"):
@@ -137,22 +143,25 @@ class RadianceField(Picklable):
         return densities.reshape(positions.shape[:-1])
 
     def mesh(
-        self, resolution: int = 256, *, density: float | None = None
+        self, resolution: int = 256, *, density: float | None = None, radius: float | None = None
     ) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
-        """Find the surface within the inner cube of the bounds. It needs the `mesh` extra.
+        """Find the surface within a cube about the bounds' centre. It needs the `mesh` extra.
 
         Args:
             resolution: The number of samples along each side.
             density: Where the surface lies. By default, where one step of a ray loses about a
-                fifth of its light.
+                twentieth of its light.
+            radius: Half the cube's side. By default that of the bounds' inner cube, or if they
+                have more levels, of the next one, since a subject often juts out into it.
 
         Returns:
             Vertices ``(n, 3)`` in the scene's own coordinates, and triangles ``(m, 3)``.
         """
-        radius = self.bounds.radius
-        low = np.array(self.bounds.centre) - radius
+        inner = self.bounds.radius
+        half = inner * min(self.bounds.levels, 2) if radius is None else positive(radius, "radius")
+        low = np.array(self.bounds.centre) - half
         level = (
-            _SURFACE_DEPTH / (self._description.layout.step * radius)
+            _SURFACE_DEPTH / (self._description.layout.step * inner)
             if density is None
             else positive(density, "density")
         )
@@ -160,11 +169,11 @@ class RadianceField(Picklable):
         # The network's logarithm is what varies smoothly. The limits keep clear space and solid
         # matter from pulling a vertex all the way to a sample.
         def excess(unit: NDArray[np.float32]) -> NDArray[np.float64]:
-            ratio = self.density(low + 2 * radius * unit.astype(np.float64)) / level
+            ratio = self.density(low + 2 * half * unit.astype(np.float64)) / level
             return np.log(np.clip(ratio, 1e-3, 1e3))
 
         return extract_surface(
-            excess, low, low + 2 * radius, level=0, resolution=resolution, inside_is_greater=True
+            excess, low, low + 2 * half, level=0, resolution=resolution, inside_is_greater=True
         )
 
     def _saved(self) -> SavedRadiance:
@@ -204,7 +213,8 @@ class RadianceField(Picklable):
         }
 
     def _from_state(self, state: dict[str, Any]) -> None:
-        parts = state | {"description": _model_file.parse_description(state["description"])}
+        parts = dict(state)
+        parts["description"] = _model_file.parse_description(parts["description"])
         device = parts.pop("device")
         self._restore(SavedRadiance(**parts), device)
 

@@ -95,7 +95,7 @@ def _locate(path: Path) -> Path:
 
 
 def _read_capture(source: Path) -> Capture:
-    return (_colmap if source.is_dir() else _transforms).read_capture(source)
+    return _colmap.read_capture(source) if source.is_dir() else _transforms.read_capture(source)
 
 
 def image_files(path: FilePath) -> list[Path]:

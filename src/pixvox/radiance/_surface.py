@@ -74,9 +74,7 @@ def extract_surface(
     samples = volume[1:-1, 1:-1, 1:-1]
     if not samples.min() <= 0 < samples.max():
         side = "inside" if samples.min() > 0 else "outside"
-        raise ArgumentError(
-            f"there is no surface at the level {level:g}: all {n}x{n}x{n} samples are {side}"
-        )
+        raise ArgumentError(f"there is no surface: all {n}x{n}x{n} samples are {side}")
     _close(volume)
     vertices, faces, *_ = marching_cubes(volume, 0.0, gradient_direction="ascent")
     unit = np.clip((vertices.astype(np.float64) - 0.5) / n, 0, 1)
