@@ -115,6 +115,17 @@ def test_links_lead_somewhere(page):
             assert anchor in slugs
 
 
+def test_the_tabletop_example_learns_and_draws(tmp_path):
+    small = ["--size", "32", "--views", "16", "--steps", "100"]
+    command = [sys.executable, ROOT / "examples/tabletop.py", *small]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True)
+
+    assert float(re.search(r"held-out views: (\S+) dB", printed)[1]) > 18
+    photograph, drawn, _ = np.hsplit(np.asarray(Image.open(tmp_path / "tabletop.png"), float), 3)
+    assert np.abs(drawn - photograph)[30:].mean() < 0.5 * (255 - photograph)[30:].mean()
+    assert Image.open(tmp_path / "tabletop.webp").n_frames == 60
+
+
 def test_the_readmes_picture_can_be_made_again(tmp_path):
     script = ROOT / "examples/learn_knot.py"
     subprocess.run([sys.executable, script, "--steps", "70"], cwd=tmp_path, check=True)

@@ -281,7 +281,7 @@ def test_the_fox(shared):
 
 
 def test_the_examples_pictures_agree_with_their_cameras(tmp_path):
-    code = f"import tabletop; tabletop.write_scene({str(tmp_path)!r}, size=32, n_views=8)"
+    code = f"import still_life; still_life.write_scene({str(tmp_path)!r}, size=32, n_views=8)"
     result = run_python(code, cwd=ROOT / "examples")
     assert result.returncode == 0, result.stderr
 
