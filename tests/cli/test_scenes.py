@@ -321,11 +321,9 @@ def test_an_orbit_loops_and_replaces_an_earlier_one(device, name):
         assert frame[0, 0, 3] < 10
 
 
-def test_an_orbit_of_large_photographs_is_reduced():
-    write_cameras("wide.json", ["wide.png"])
-    Image.new("RGB", (1024, 2)).save("wide.png")
-    assert main(["fit", "wide.json", "--steps", "0", "--batch-size", "4096", "-o", "wide"]) == 0
-    assert main(["render", "wide", "-o", "wide.gif"]) == 0
+def test_an_orbit_of_large_photographs_is_reduced(monkeypatch):
+    monkeypatch.setattr(RadianceField, "camera", camera_at(0, CENTRE, SCALE, size=(1024, 2)))
+    assert main(["render", "model", "-o", "wide.gif"]) == 0
     assert Image.open("wide.gif").size == (512, 1)
 
 
