@@ -132,8 +132,17 @@ def sparse_rows(values: Values) -> Iterator[Row]:
     for place, name in enumerate(["forward", "forward_and_backward"]):
         work = f"Sparse convolution, {[*PASSES.values()][place]}"
         for case, time in times_of(values, f"sparse.Convolution.track_{name}").items():
-            peer, floor = stated.SPARSE_CONVOLUTIONS[case][place]
-            yield Row(work, "{}, {} channels".format(*case), time, peer, "best of three*", floor)
+            best, floor = stated.SPARSE_CONVOLUTIONS[case][place]
+            peers = [(best, "best of three*")]
+            if case in stated.FLEXGEMM:
+                peers.append((stated.FLEXGEMM[case][place], "FlexGEMM*"))
+            yield Row(work, "{}, {} channels".format(*case), time, *min(peers), floor)
+        for (factor,), time in times_of(values, f"sparse.WideConvolution.track_{name}").items():
+            channels, *passes = stated.WIDE_CONVOLUTIONS[factor]
+            peer, floor = passes[place]
+            yield Row(
+                work, f"surface/{factor}, {channels} channels", time, peer, "FlexGEMM*", floor
+            )
     maps = times_of(values, "sparse.KernelMap.track_build")
     for work, use in (("Kernel map", "inference"), ("Kernel map with pair lists", "training")):
         for cloud, peer in stated.KERNEL_MAPS.items():

@@ -61,7 +61,8 @@ RAY_FLOORS = (16 / 3e6, 36 / 3e6, 76 / 3e6)
 # nerfacc's recipe on our tinycudann drop-in: its training time, and the PSNR that it then has.
 RADIANCE = {"lego": (15e6, 32.6), "fox": (15e6, 29.0)}
 
-# The best peer and the floor: forward, then forward and backward.
+# The best of spconv 2.3.8, spconv-triton 1.0.0 and ocnn 2.3.3, and the floor:
+# forward, then forward and backward.
 SPARSE_CONVOLUTIONS = {
     ("lidar", 32): ((80, 18), (448, 43)),
     ("lidar", 64): ((139, 33), (726, 82)),
@@ -75,6 +76,24 @@ SPARSE_CONVOLUTIONS = {
     ("surface", 64): ((508, 99), (1963, 297)),
     ("surface", 128): ((1338, 396), (5027, 1188)),
     ("surface", 256): ((3523, 1584), (16248, 4751)),
+}
+# FlexGEMM at 6dd94a8, with its default algorithm: forward, and forward and backward.
+FLEXGEMM = {
+    ("lidar", 64): (149, 498),
+    ("lidar", 128): (284, 845),
+    ("lidar", 256): (776, 2357),
+    ("room", 64): (72, 246),
+    ("room", 128): (137, 415),
+    ("room", 256): (345, 1067),
+    ("surface", 64): (463, 1735),
+    ("surface", 128): (1066, 3324),
+    ("surface", 256): (3493, 11086),
+}
+# By the surface's coarsening: its channels, then FlexGEMM and the floor for each pass.
+WIDE_CONVOLUTIONS = {
+    2: (512, (4453, 1855), (12768, 5565)),
+    8: (1024, (1625, 515), (4198, 1545)),
+    16: (1024, (441, 131), (1176, 393)),
 }
 # spconv 2.3.8.
 KERNEL_MAPS = {"lidar": 386, "room": 229, "surface": 656}

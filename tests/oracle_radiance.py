@@ -55,7 +55,7 @@ class Model:
         warped = enter.sign() * (2 * reach - reach**2 / enter.abs())
         return closest, reach, torch.where(enter.abs() <= reach, enter, warped)
 
-    def trace(self, origins, directions, first=None, spacing=None, full_gradient_distance=1e-9):
+    def trace(self, origins, directions, first=None, spacing=None, recipe=None):
         """Return each step's weight, colour and warped distance. By default steps are centred."""
         closest, reach, enter = self.course(origins, directions)
         if first is None:
@@ -69,11 +69,14 @@ class Model:
         densities[kept], colours[kept] = self.evaluate(
             points[kept], directions[:, None].expand_as(points)[kept]
         )
-        from_camera = u - (origins * directions).sum(dim=1, keepdim=True)
-        scale = (from_camera / full_gradient_distance).square().clamp(max=1)
-        densities = densities.detach() + scale * (densities - densities.detach())
-        colours = colours.detach() + scale[..., None] * (colours - colours.detach())
         depths = torch.where(kept, densities * spacing * (u / reach).square().clamp(1, 1e12), 0)
+        if recipe:
+            # The values stay, and the gradients change as the recipe says.
+            from_camera = u - (origins * directions).sum(dim=1, keepdim=True)
+            scale = (from_camera / recipe["full_gradient_distance"]).square().clamp(max=1)
+            gain = scale * (recipe["min_gradient_depth"] / depths.detach()).clamp(1, 1e100)
+            depths = depths.detach() + gain * (depths - depths.detach())
+            colours = colours.detach() + scale[..., None] * (colours - colours.detach())
         reaching = (depths - depths.cumsum(dim=1)).exp()
         weights = reaching * -torch.expm1(-depths) * (reaching >= self.layout.min_transmittance)
         return weights, colours, s
@@ -94,7 +97,7 @@ class Model:
             given["direction"],
             given["first"],
             given["spacing"],
-            recipe["full_gradient_distance"],
+            recipe,
         )
         pixels, background = given["pixel"] / 255, given["background"][:, :3] / 255
         targets = torch.lerp(background, pixels[:, :3], pixels[:, 3:])

@@ -33,14 +33,14 @@ def rays_of(camera):
     return np.tile(camera.pose[:, 3], (len(directions), 1)), directions.astype(np.float64)
 
 
-def view_of_ball(camera, centre=(0, 0, 0), scale=1.0, has_sky=False):
+def view_of_ball(camera, centre=(0, 0, 0), scale=1.0, has_sky=False, radius=BALL_RADIUS):
     """The ball's colour follows its normal. The sky is far away, and a colour of the direction."""
     origins, directions = rays_of(camera)
     origins = (origins - centre) / scale
     along = -(origins * directions).sum(axis=1)
-    room = BALL_RADIUS**2 - (origins**2).sum(axis=1) + along**2
+    room = radius**2 - (origins**2).sum(axis=1) + along**2
     hits = (room > 0) & (along > 0)
-    normals = (origins + (along - np.sqrt(np.abs(room)))[:, None] * directions) / BALL_RADIUS
+    normals = (origins + (along - np.sqrt(np.abs(room)))[:, None] * directions) / radius
     colours = np.where(hits[:, None], 0.5 + 0.4 * normals, 0.5 - 0.3 * directions)
     pixels = np.rint(255 * np.c_[colours, hits | has_sky]).astype(np.uint8)
     return radiance.View(camera, pixels.reshape(camera.height, camera.width, 4))

@@ -56,6 +56,12 @@ def surface(resolution: int = 512, seed: int = 0) -> Coordinates:
     return _voxelise(points, batch_index=0)
 
 
+def coarsened(sites: Coordinates, factor: int) -> Coordinates:
+    """The sites with their coordinates divided by `factor`, keeping first occurrences."""
+    divided = sites // np.int32([1, factor, factor, factor])
+    return divided[np.sort(np.unique(divided, axis=0, return_index=True)[1])]
+
+
 def terrain(count: int, seed: int = 0) -> Coordinates:
     """A synthetic rolling surface of about `count` voxels, in scan-line order."""
     x, y = np.indices((round(count**0.5),) * 2).reshape(2, -1)

@@ -11,10 +11,19 @@ import pixvox as pv
 from pixvox import _core
 from pixvox.sparse import maps
 
-from .clouds import CLOUDS, Coordinates, cloud, terrain
-from .timing import Work, median_seconds, require_gpu, unless_skipped, waited_in_turn, waited_seconds
+from .clouds import CLOUDS, Coordinates, cloud, coarsened, terrain
+from .timing import (
+    Work,
+    median_seconds,
+    require_gpu,
+    unless_skipped,
+    waited_in_turn,
+    waited_seconds,
+)
 
 Clouds = dict[str, Coordinates]
+# By how much the cloud is coarsened, and the channels there.
+WIDE_CHANNELS = {2: 512, 8: 1024, 16: 1024}
 
 
 def _random(*shape: int, scale: float = 1) -> pv.Array:
@@ -76,6 +85,25 @@ class Convolution(_OnClouds):
         return replayed_seconds(lambda: pv.sparse.conv(self.x, self.weight))
 
     def track_forward_and_backward(self, clouds: Clouds, name: str, channels: int) -> float:
+        return replayed_seconds(lambda: convolve_both_ways(self.x, self.weight))
+
+
+class WideConvolution(_OnClouds):
+    """The layers of generative models: the last cloud, coarsened as a U-Net's deep levels are."""
+
+    params: ClassVar = [list(WIDE_CHANNELS)]
+    param_names: ClassVar = ["coarsening"]
+
+    def setup(self, clouds: Clouds, factor: int) -> None:
+        require_gpu()
+        sites, channels = coarsened(clouds[CLOUDS[-1]], factor), WIDE_CHANNELS[factor]
+        self.x = pv.sparse.SparseTensor(_random(len(sites), channels), pv.asarray(sites, "cuda"))
+        self.weight = _random(27, channels, channels, scale=0.05)
+
+    def track_forward(self, clouds: Clouds, factor: int) -> float:
+        return replayed_seconds(lambda: pv.sparse.conv(self.x, self.weight))
+
+    def track_forward_and_backward(self, clouds: Clouds, factor: int) -> float:
         return replayed_seconds(lambda: convolve_both_ways(self.x, self.weight))
 
 
@@ -151,7 +179,10 @@ class DropIns:
         from .torch_models.unet import inference, training_step
 
         sites, times = cloud(CLOUDS[0]), {}
-        uses = {"training": (training_step, sites), "inference": (inference, sites[sites[:, 0] == 0])}
+        uses = {
+            "training": (training_step, sites),
+            "inference": (inference, sites[sites[:, 0] == 0]),
+        }
         for use, (make, rows) in uses.items():
             given = torch.tensor(rows, device="cuda"), (rows.max(axis=0) + 1).tolist()
             works = {

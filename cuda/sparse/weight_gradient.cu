@@ -235,28 +235,49 @@ __device__ float recomputed(const WeightGradient& op, int offset, int64_t at) {
   return sum;
 }
 
+// `first_of`, with the warp's lanes sharing its divisions.
+__device__ int first_split_of(const Splits& splits, const int32_t* starts, int offset) {
+  int first = 0;
+  for (int earlier = lane(); earlier < offset; earlier += warp_size)
+    first += splits.of_offset(starts, earlier);
+#pragma unroll
+  for (int distance = warp_size / 2; distance; distance /= 2)
+    first += __shfl_xor_sync(whole_warp, first, distance);
+  return first;
+}
+
 // gradient[j] = the sum of the partial sums of offset j's splits. A block takes consecutive values
-// of one offset, and each row of its threads every `blockDim.y`-th split.
+// of one offset, `Values` for each thread, and each row of its threads every `blockDim.y`-th split.
 // Floor: reading the partial sums.
-template <class Real>
+template <class Real, int Values>
 __global__ void add_splits(const __grid_constant__ WeightGradient op, Splits splits) {
   __shared__ Real parts[default_block_size];
   const int offset = blockIdx.y;
-  const int first = splits.first_of(op.pairs.starts, offset),
+  const int first = first_split_of(splits, op.pairs.starts, offset),
             count = splits.of_offset(op.pairs.starts, offset);
-  const int64_t size = op.matrix_size(), at = first_index();
-  Real sum = 0;
-  if (at < size) {
-#pragma unroll 4
-    for (int split = threadIdx.y; split < count; split += blockDim.y)
-      sum += static_cast<const Real*>(op.scratch)[(first + split) * size + at];
+  const int64_t size = op.matrix_size();
+  const auto at = [&](int i) {
+    return (int64_t{blockIdx.x} * Values + i) * blockDim.x + threadIdx.x;
+  };
+  Real sums[Values] = {};
+#pragma unroll(Values == 1 ? 4 : 2)
+  for (int split = threadIdx.y; split < count; split += blockDim.y) {
+    const Real* partial = static_cast<const Real*>(op.scratch) + (first + split) * size;
+#pragma unroll
+    for (int i = 0; i < Values; ++i) sums[i] += partial[lesser(at(i), size - 1)];
   }
-  parts[threadIdx.y * blockDim.x + threadIdx.x] = sum;
-  __syncthreads();
-  if (threadIdx.y || at >= size) return;
-  for (int y = 1; y < blockDim.y; ++y) sum += parts[y * blockDim.x + threadIdx.x];
-  if (op.dtype == DType::f32 && !isfinite(sum)) sum = recomputed(op, offset, at);
-  op.set(offset, at, sum);
+  if constexpr (Values == 1) {
+    parts[threadIdx.y * blockDim.x + threadIdx.x] = sums[0];
+    __syncthreads();
+    if (threadIdx.y) return;
+    for (int y = 1; y < blockDim.y; ++y) sums[0] += parts[y * blockDim.x + threadIdx.x];
+  }
+#pragma unroll
+  for (int i = 0; i < Values; ++i) {
+    if (at(i) >= size) return;
+    if (op.dtype == DType::f32 && !isfinite(sums[i])) sums[i] = recomputed(op, offset, at(i));
+    op.set(offset, at(i), sums[i]);
+  }
 }
 
 Splits sum_splits(const WeightGradient& op, Gpu gpu, bool launches) {
@@ -286,10 +307,13 @@ int64_t scratch_bytes(const WeightGradient& op, Gpu gpu) {
 void run(const WeightGradient& op, Gpu gpu) {
   const Splits splits = sum_splits(op, gpu, true);
   const int across = op.matrix_size() > 4096 ? default_block_size : warp_size;
-  const dim3 blocks(divide_up(op.matrix_size(), across), op.pairs.n_offsets);
-  with_arithmetic_type(op.dtype, [&]<class Real>(Real) {
-    launch_kernel(add_splits<Real>, {blocks, across, 0, default_block_size / across}, gpu, op,
-                  splits);
+  // With several values for each thread, a block has one row of them.
+  with_constant<1, 4>(op.matrix_size() >= 1 << 15 ? 4 : 1, [&](auto values) {
+    const dim3 blocks(divide_up(op.matrix_size(), across * values), op.pairs.n_offsets);
+    with_arithmetic_type(op.dtype, [&]<class Real>(Real) {
+      launch_kernel(add_splits<Real, decltype(values)::value>,
+                    {blocks, across, 0, default_block_size / across}, gpu, op, splits);
+    });
   });
 }
 

@@ -54,9 +54,14 @@ inline Splits launch_splits(void (*kernel)(WeightGradient, Splits), const Weight
   // Whole waves, and enough splits for each offset that rounding their number wastes little.
   constexpr int per_offset = 4;
   const int64_t waves = divide_up(int64_t{per_offset} * op.pairs.n_offsets * block_tiles, resident);
-  // A split that writes more than it reads is not worth having.
+  // A split that writes more than it reads is not worth having. Its partial sums cost as much as
+  // several hundred pairs, so it is longer still if that leaves enough waves.
+  constexpr int enough_waves = 6, long_enough = 4096;
+  const int64_t n_pairs = op.pairs.starts_on_host[op.pairs.n_offsets];
+  const int affordable =
+      lesser<int64_t>(n_pairs * block_tiles / (enough_waves * resident), long_enough);
   const Splits splits = Splits::balance(op.pairs, waves * resident / block_tiles,
-                                        greater(512, 4 * lesser(height, width)));
+                                        std::max({512, 4 * lesser(height, width), affordable}));
   shape.blocks = splits.count * block_tiles;
   if (launches) gpu::launch_kernel(kernel, shape, gpu, op, splits);
   return splits;

@@ -30,6 +30,7 @@ cdef extern from "pixvox/radiance/trainer.h" namespace "pixvox::radiance" nogil:
         float distortion_weight
         float distortion_steps
         float full_gradient_distance
+        float min_gradient_depth
         float max_threshold
         float threshold_share
         float cell_decay

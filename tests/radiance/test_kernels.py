@@ -4,8 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-
-torch = pytest.importorskip("torch")
+import torch
 
 import oracle_radiance
 from pixvox import radiance
@@ -79,8 +78,14 @@ def test_a_step_differentiates_its_loss(device, rng, monkeypatch, levels, batch_
     original, recipes = _trainer._recipe, []
 
     def with_strong_terms(*arguments):
-        changes = {"distortion_weight": 0.1, "full_gradient_distance": 3.0}
-        recipes.append(original(*arguments) | changes | {"first_coarseness": 1, "distortion_steps": 1})
+        changes = {
+            "distortion_weight": 0.1,
+            "full_gradient_distance": 3,
+            "min_gradient_depth": 0.02,
+        }
+        recipes.append(
+            original(*arguments) | changes | {"first_coarseness": 1, "distortion_steps": 1}
+        )
         return recipes[0]
 
     monkeypatch.setattr(_trainer, "_recipe", with_strong_terms)

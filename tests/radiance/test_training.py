@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import pixvox as pv
-from pixvox.radiance import Scene, Trainer, View, fit
-from radiance_support import BALL_RADIUS, ball_scene, camera_at, enliven
+from pixvox.radiance import Bounds, Scene, Trainer, View, fit
+from radiance_support import BALL_RADIUS, ball_scene, camera_at, enliven, view_of_ball
 
 QUICK = {"steps": 200, "batch_size": 4096}
 # An untrained field scores about 10 dB, and an empty one 14.
@@ -259,3 +259,14 @@ def test_a_bad_option_is_named(options, message):
 def test_a_bad_argument_is_named(device, call, message):
     with pytest.raises(pv.PixvoxError, match=message):
         call(fitted_ball(device))
+
+
+def test_a_small_thing_in_clear_pictures_is_not_lost(device):
+    cameras = [camera_at(index, size=(96, 96)) for index in range(24)]
+    views = [view_of_ball(camera, radius=0.05) for camera in cameras]
+    scene = Scene(views, bounds=Bounds((0, 0, 0), 1.0))
+
+    field = fit(scene, steps=300, batch_size=16384, device=device)
+
+    alpha = field.render(cameras[0])[..., 3]
+    assert alpha[47:49, 47:49].min() > 0.5 > 0.05 > alpha[:40].max()

@@ -8,7 +8,7 @@
 
 namespace pixvox::radiance {
 
-// radiance/_packing.py fills these in, in the volume's coordinates.
+// radiance/_layout.py fills these in, in the volume's coordinates.
 struct Camera {
   static constexpr int n_coefficients = 8;
 

@@ -181,7 +181,7 @@ struct TraceBatch {
       batch.samples[first + lanes::index()] = {
           {sample.before.colour + reaching * sample.colour, distance_before + reaching * s,
            spread_before + reaching * own_spread},
-          scale * sample.depth,
+          scale * greater(sample.depth, recipe.min_gradient_depth),
           scale * w,
           index};
     });

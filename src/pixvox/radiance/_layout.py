@@ -20,15 +20,16 @@ from pixvox.radiance._camera import Camera
 _N_LEVELS, _FEATURES_PER_LEVEL = 8, 4
 _COARSEST = 16
 # For each pixel that spans the inner cube: vertices of the finest level, and steps of a ray.
-VERTICES_PER_PIXEL = 1.5
-STEPS_PER_PIXEL = 1.0
+_VERTICES_PER_PIXEL = 1.5
+_STEPS_PER_PIXEL = 1.0
 _MAX_VERTICES, _MAX_STEPS = 2048, 600
-MAX_LOG2_ENTRIES = 19
-CELLS = {"bounded": 128, "unbounded": 192}
-MIN_TRANSMITTANCE = 1e-3
-DENSITY_BIAS = 0.0
+_MAX_LOG2_ENTRIES = 19
+# Along each side of the occupancy grid.
+_BOUNDED_CELLS, _UNBOUNDED_CELLS = 128, 192
+_MIN_TRANSMITTANCE = 1e-3
+_DENSITY_BIAS = 0.0
 # The near plane, as a share of the cameras' distance.
-NEAR = 0.05
+_NEAR = 0.05
 
 # C++'s radiance::Camera.
 _PACKED_CAMERA = np.dtype(
@@ -81,19 +82,19 @@ class Layout:
         distance = typical_distance(cameras, bounds)
         focal = float(np.median([math.sqrt(camera.fx * camera.fy) for camera in cameras]))
         pixels = max(2 * focal / distance, _COARSEST)
-        vertices = min(VERTICES_PER_PIXEL * pixels, _MAX_VERTICES)
+        vertices = min(_VERTICES_PER_PIXEL * pixels, _MAX_VERTICES)
         # The contracted scene is this many times as wide as the inner cube.
         width = 2 - 2 ** (1 - bounds.levels)
-        cells = min(CELLS["bounded" if bounds.levels == 1 else "unbounded"], pixels * width)
+        cells = min(_BOUNDED_CELLS if bounds.levels == 1 else _UNBOUNDED_CELLS, pixels * width)
         return cls(
             per_level_scale=(vertices * width / _COARSEST) ** (1 / (_N_LEVELS - 1)),
             # Surfaces touch about as many vertices as a few sides of the cube have.
-            log2_entries=min(math.ceil(math.log2(4 * (vertices * width) ** 2)), MAX_LOG2_ENTRIES),
+            log2_entries=min(math.ceil(math.log2(4 * (vertices * width) ** 2)), _MAX_LOG2_ENTRIES),
             cells=4 * round(min(cells, max_cells) / 4),
-            step=2 / min(STEPS_PER_PIXEL * pixels, _MAX_STEPS),
-            near=NEAR * distance,
-            min_transmittance=MIN_TRANSMITTANCE,
-            density_bias=DENSITY_BIAS,
+            step=2 / min(_STEPS_PER_PIXEL * pixels, _MAX_STEPS),
+            near=_NEAR * distance,
+            min_transmittance=_MIN_TRANSMITTANCE,
+            density_bias=_DENSITY_BIAS,
         )
 
     def grid(self) -> HashGrid:

@@ -23,32 +23,35 @@ MIN_BATCH_SIZE, MAX_BATCH_SIZE = 1 << 12, 1 << 24
 _GPU_BATCH_SIZE, _CPU_BATCH_SIZE = 1 << 18, 1 << 14
 _BATCH_GRANULARITY = 64
 # Steps grow with the square root of the scene's pixels: this many for 2^22 of them.
-STEPS = 1200
+_STEPS = 1200
 _MIN_STEPS, _MAX_STEPS = 1000, 20_000
 # C++'s radiance::masked_pixel.
 _MASKED = (1, 0, 0, 0)
+# A step measures one cell of the occupancy grid for every two samples, within these periods.
+_SAMPLES_PER_CELL = 2
+_MIN_PERIOD, _MAX_PERIOD = 16, 64
 
-ADAM = Adam(learning_rate=1.5e-2, non_matrix_learning_rate_factor=3, beta2=0.99, epsilon=1e-15, l2_reg=0)
-TUNE: dict[str, Any] = {}
+# Decay of the weights costs up to 1 dB in so short a training.
+_ADAM = Adam(non_matrix_learning_rate_factor=3, beta2=0.99, epsilon=1e-15, l2_reg=0)
 
 
-def _recipe(steps: int, distance: float, period: int) -> dict[str, Any]:
+def _recipe(steps: int, camera_distance: float) -> dict[str, Any]:
     """Return C++'s radiance::Recipe, which says what each number does."""
-    t = TUNE.get
     return {
         "n_steps": steps,
-        "learning_rate": t("lr", ADAM.learning_rate),
-        "warm_up": max(min(steps / 20, t("warm", 30)), 1),
-        "cool_down": max(t("cool", 0.5) * steps, 1),
-        "first_coarseness": t("coarse", 3),
-        "coarse_steps": max(t("coarse_share", 0.2) * steps, 1),
-        "huber_limit": t("huber", 0.2),
-        "distortion_weight": t("distortion", 1e-3),
-        "distortion_steps": max(t("ramp", 0.3) * steps, 1),
-        "full_gradient_distance": t("full", 0.7) * distance,
-        "max_threshold": t("threshold", 0.01),
-        "threshold_share": t("share", 0.5),
-        "cell_decay": t("decay", 0.85),
+        "learning_rate": 0.015,
+        "warm_up": min(max(steps / 20, 1), 30),
+        "cool_down": max(0.5 * steps, 1),
+        "first_coarseness": 3,
+        "coarse_steps": max(0.2 * steps, 1),
+        "huber_limit": 0.2,
+        "distortion_weight": 1e-3,
+        "distortion_steps": max(0.3 * steps, 1),
+        "full_gradient_distance": 0.7 * camera_distance,
+        "min_gradient_depth": 1e-4,
+        "max_threshold": 0.01,
+        "threshold_share": 0.5,
+        "cell_decay": 0.85,
     }
 
 
@@ -93,7 +96,7 @@ class Trainer(FixedAttributes):
         cameras, bounds = [view.camera for view in scene.views], scene.bounds
         if steps is None:
             n_pixels = sum(camera.width * camera.height for camera in cameras)
-            hundreds = round(STEPS * math.sqrt(n_pixels / 2**22) / 100)
+            hundreds = round(_STEPS * math.sqrt(n_pixels / 2**22) / 100)
             steps = min(max(100 * hundreds, _MIN_STEPS), _MAX_STEPS)
         self._planned_steps, self._n_steps = integer(steps, "steps", 0, 2**31 - 1), 0
         if batch_size is None:
@@ -101,16 +104,15 @@ class Trainer(FixedAttributes):
         batch_size = integer(batch_size, "batch_size", MIN_BATCH_SIZE, MAX_BATCH_SIZE)
         batch_size -= batch_size % _BATCH_GRANULARITY
 
-        # A step measures half as many cells as it has samples, and all of them in 64 steps or less.
-        cells_per_step = batch_size // 2
-        layout = Layout.resolving(cameras, bounds, round((64 * cells_per_step) ** (1 / 3)))
-        period = max(math.ceil(layout.cells**3 / cells_per_step), TUNE.get("period", 16))
+        cells_per_step = batch_size // _SAMPLES_PER_CELL
+        layout = Layout.resolving(cameras, bounds, round((_MAX_PERIOD * cells_per_step) ** (1 / 3)))
+        period = max(math.ceil(layout.cells**3 / cells_per_step), _MIN_PERIOD)
         view, span = central_view(cameras, bounds)
         description = Description(bounds=bounds, layout=layout, view=view, span=span)
         self._field = RadianceField._untrained(description, device, seed)
         options = {
-            "recipe": _recipe(self._planned_steps, typical_distance(cameras, bounds), period),
-            "adam": vars(ADAM),
+            "recipe": _recipe(self._planned_steps, typical_distance(cameras, bounds)),
+            "adam": vars(_ADAM),
             "batch_size": batch_size,
             "refresh_period": period,
             "seed": seed,
@@ -163,7 +165,11 @@ def fit(
     seed: int = 1337,
     device: str | None = None,
 ) -> RadianceField:
-    """Return a radiance field that is fitted to the scene. The arguments are those of `Trainer`."""
+    """Take all the steps of a `Trainer` with these arguments.
+
+    Returns:
+        The field, which draws pictures of ``(height, width, 4)``.
+    """
     trainer = Trainer(scene, steps=steps, batch_size=batch_size, seed=seed, device=device)
     trainer.train()
     trainer.read_loss()
