@@ -98,7 +98,8 @@ def poisoned_allocations(deterministic_torch):
 
 @pytest.fixture
 def fused_norms(monkeypatch):
-    """The drop-ins' batch norm takes the GPU's path on the CPU too."""
+    """The drop-ins' batch norm takes the GPU's path on the CPU too, and that of large inputs."""
+    monkeypatch.setattr("pixvox.torch._held_rows.LEAST_BYTES_TO_RECOMPUTE", 0)
     monkeypatch.setattr("pixvox.torch._row_norm.REPLACES_ON_CPU", True)
 
 

@@ -61,6 +61,14 @@ cdef Array typed_argument(source, str name, tuple shape, cpp.DType dtype):
     return array
 
 
+cdef Array transient_argument(source, str name, tuple shape, cpp.DType dtype):
+    """For an array that is dropped before the call ends."""
+    cdef Array array = typed_argument(source, name, shape, dtype)
+    if array is not source:
+        array.is_transient = is_tensor(source)
+    return array
+
+
 cdef Array float_argument(source, str name, tuple shape):
     return typed_argument(source, name, shape, cpp.DType.f32)
 
@@ -79,15 +87,23 @@ cdef Array real_argument(source, str name, tuple shape, cpp.Device device):
     return array
 
 
-cdef void require_output(source, Array array, str name, inputs) except *:
-    """`array` is what `source` was imported as."""
-    cdef Array other
+cdef void require_plainly_writable(source, Array array, str name) except *:
     if is_tensor(source) and source.is_neg():
         raise ArgumentError(f"{name} is a negated view; expected a plain tensor")
     require_writable(array, name)
+
+
+cdef void require_apart(Array array, str name, const cpp.Array& other) except *:
+    if array.native.overlaps(other):
+        raise ArgumentError(f"{name} overlaps an input; expected separate memory")
+
+
+cdef void require_output(source, Array array, str name, inputs) except *:
+    """`array` is what `source` was imported as."""
+    cdef Array other
+    require_plainly_writable(source, array, name)
     for other in inputs:
-        if array.native.overlaps(other.native):
-            raise ArgumentError(f"{name} overlaps an input; expected separate memory")
+        require_apart(array, name, other.native)
     mark_written(source)
 
 

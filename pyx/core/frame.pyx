@@ -48,18 +48,25 @@ cdef class Frame:
         cdef cpp.Array absent
         if source is None:
             return absent
-        return self.take(typed_argument(source, name, shape, dtype), name)
+        return self.take(transient_argument(source, name, shape, dtype), name)
 
     cdef cpp.Array updated(
-        self, source, str name, tuple shape, cpp.DType dtype, const cpp.Array& other
+        self, source, str name, tuple shape, cpp.DType dtype, const cpp.Array& other,
+        bint is_counted=True,
     ) except *:
-        """For an argument that is written where it lies, apart from `other`. Absent for None."""
+        """For an argument that is written where it lies, apart from `other`. Absent for None.
+
+        Unless `is_counted`, autograd is not told of the change.
+        """
         cdef cpp.Array absent
         if source is None:
             return absent
-        cdef Array array = typed_argument(source, name, shape, dtype)
+        cdef Array array = transient_argument(source, name, shape, dtype)
         require_device(array, name, self.stream.device)
-        require_output(source, array, name, (wrap_array(other),))
+        require_plainly_writable(source, array, name)
+        require_apart(array, name, other)
+        if is_counted:
+            mark_written(source)
         return array.native
 
     cdef void* use(self, const cpp.Array& array) except? NULL:

@@ -22,18 +22,31 @@ cdef bint is_from(source, str module, str type_name) except -1:
 # A call needs these several times for each array, so they are looked up only once.
 cdef object torch = None, tensor_type = None, forward_ad = None
 cdef object is_grad_enabled, is_jit_tracing, count_dispatch_modes
+cdef object parameter_type = None, increment_version = None
+cdef const cpp.DLPackExchangeAPI* tensor_table = NULL
 
 
 cdef bint is_tensor(source) except -1:
     global torch, tensor_type, forward_ad, is_grad_enabled, is_jit_tracing, count_dispatch_modes
+    global tensor_table
     if tensor_type is None:
         forward_ad = sys.modules.get("torch.autograd.forward_ad")
         if forward_ad is None:
             return False
         torch = sys.modules["torch"]
         is_grad_enabled, is_jit_tracing = torch.is_grad_enabled, torch._C._is_tracing
+        tensor_table = table_of(torch.Tensor)
         count_dispatch_modes, tensor_type = torch._C._len_torch_dispatch_stack, torch.Tensor
     return PyObject_TypeCheck(source, <PyTypeObject*>tensor_type)
+
+
+cdef bint is_plain_tensor(tensor) except -1:
+    global parameter_type
+    if type(tensor) is tensor_type:
+        return True
+    if parameter_type is None:
+        parameter_type = torch.nn.Parameter
+    return type(tensor) is parameter_type
 
 
 cdef cpp.Stream stream_for_producer(cpp.Device device) except *:
@@ -171,12 +184,13 @@ cdef void require_within_storage(tensor, Array array, str name) except *:
         )
 
 
-cdef Array import_array(source, str name):
+cdef Array import_array(source, str name, bint is_constant=False):
+    """With `is_constant`, no gradient is expected, so a tensor may require one."""
     if type(source) is Array:
         return source
     cdef bint is_torch = is_tensor(source)
     if is_torch:
-        require_no_lost_derivative(source, name)
+        require_no_lost_derivative(source, name, is_constant)
         # DLPack has no word for a lazily negated tensor.
         if source.is_neg():
             source = source.resolve_neg()
@@ -186,7 +200,9 @@ cdef Array import_array(source, str name):
         # Before 2.1, NumPy's DLPack refuses these.
         return import_by_host_interface(source, name)
 
-    cdef const cpp.DLPackExchangeAPI* table = table_of(type(source))
+    cdef const cpp.DLPackExchangeAPI* table = (
+        tensor_table if is_torch and is_plain_tensor(source) else table_of(type(source))
+    )
     try:
         if is_torch:
             array = (
@@ -229,9 +245,8 @@ cdef object new_result(like, tuple shape, str dtype, const cpp.Stream& stream):
 
 cdef cpp.Array native_result(result) except *:
     """What `new_result` returned needs no checks."""
-    cdef const cpp.DLPackExchangeAPI* table = table_of(tensor_type)
-    if table != NULL and type(result) is tensor_type:
-        return native_by_table(table, result, "the result")
+    if tensor_table != NULL and type(result) is tensor_type:
+        return native_by_table(tensor_table, result, "the result")
     return import_array(result, "the result").native
 
 
@@ -245,7 +260,7 @@ cdef class TorchAllocator:
 
     def __init__(self, device):
         self.native = cpp.allocator_by_table(
-            table_of(tensor_type),
+            tensor_table,
             cpp.as_allocator(
                 lambda size, stream: torch.empty(size, dtype=torch.uint8, device=device),
                 call_allocator,
@@ -280,9 +295,12 @@ cdef object in_type_of(like, result):
 
 
 cdef void mark_written(target) except *:
+    global increment_version
     if not is_tensor(target):
         return
     require_no_tracer()
+    if increment_version is None:
+        increment_version = torch.autograd.graph.increment_version
     # Autograd would otherwise compute gradients from values that are no longer there.
     if not target.is_inference():
-        torch.autograd.graph.increment_version(target)
+        increment_version(target)

@@ -21,17 +21,6 @@ cdef class DeclaredInput:
         return f"{self.name}[{index}]" if self.repeats else self.name
 
 
-cdef object parameter_type = None
-
-
-cdef bint is_plain_tensor(tensor) except -1:
-    global parameter_type
-    if type(tensor) is tensor_type:
-        return True
-    parameter_type = parameter_type or torch.nn.Parameter
-    return type(tensor) is parameter_type
-
-
 def follower_of(tuple arrays, bint follows_autocast):
     """Return "tape", "torch" or "jax" if that has to see a call on these arrays, or else None."""
     cdef bint has_tensor = False
@@ -71,8 +60,12 @@ cpdef void require_axes(tuple shape, str name, tuple axes) except *:
         raise ArgumentError(f"{name} has shape {shape}; expected {expected}")
 
 
-cdef list import_inputs(tuple declared, tuple inputs):
+cdef list import_inputs(operation, tuple inputs):
     """An input that is updated in place stays as it is, since its framework has to be told."""
+    cdef tuple declared = operation.inputs
+    cdef bint are_constant = is_tensor(inputs[0]) and (
+        not is_grad_enabled() or operation.ignores_gradients
+    )
     cdef list arrays = list(inputs)
     cdef Array array
     cdef DeclaredInput each
@@ -81,7 +74,7 @@ cdef list import_inputs(tuple declared, tuple inputs):
         each = declared[min(index, last)]
         if each.updated or (each.optional and source is None):
             continue
-        arrays[index] = array = import_array(source, each.name_at(index))
+        arrays[index] = array = import_array(source, each.name_at(index), are_constant)
         array.is_transient = is_tensor(source)
         if each.axes is not None and not has_axes(array.native.view.ndim, each.axes):
             require_axes(array.shape, each.name_at(index), each.axes)
@@ -116,7 +109,7 @@ cdef void import_outputs(Frame frame, tuple out) except *:
 
 def run(operation, tuple inputs, out=None):
     """Return all the results, in the array type of the first input or as given in `out`."""
-    cdef list arrays = import_inputs(operation.inputs, inputs)
+    cdef list arrays = import_inputs(operation, inputs)
     cdef tuple specs = operation.results(*arrays)
     cdef Array first = arrays[0], source, target
     cdef Frame frame = begin_frame(inputs[0], first)

@@ -3,8 +3,8 @@
 import importlib
 
 
-cdef void require_no_lost_derivative(tensor, str name) except *:
-    if tensor.requires_grad and is_grad_enabled():
+cdef void require_no_lost_derivative(tensor, str name, bint is_constant) except *:
+    if not is_constant and tensor.requires_grad and is_grad_enabled():
         raise ArgumentError(f"{name} requires a gradient, which would be lost; detach it")
     if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
         raise ArgumentError(f"{name} has a forward-mode tangent, which would be lost; detach it")

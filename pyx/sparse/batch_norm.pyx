@@ -21,7 +21,7 @@ cdef channel_pass.Channels take_norm_rows(Frame frame, features, bint needs_two)
 
 
 cdef void describe_batch(
-    channel_pass.BatchNorm* op, Frame frame, list inputs, bint is_training
+    channel_pass.BatchNorm* op, Frame frame, list inputs, bint is_training, bint is_counted
 ) except *:
     features, weight, bias, running_mean, running_var, batches = inputs
     op.channels, op.is_training = take_norm_rows(frame, features, is_training), is_training
@@ -35,8 +35,8 @@ cdef void describe_batch(
     cdef cpp.DType f32 = cpp.DType.f32
     cdef cpp.Array means, variances
     if is_training:
-        means = frame.updated(running_mean, "running_mean", per_channel, f32, frame.first)
-        variances = frame.updated(running_var, "running_var", per_channel, f32, means)
+        means = frame.updated(running_mean, "running_mean", per_channel, f32, frame.first, is_counted)
+        variances = frame.updated(running_var, "running_var", per_channel, f32, means, is_counted)
         op.batches = <int64_t*>frame.use(
             frame.updated(batches, "num_batches_tracked", (), cpp.DType.i64, frame.first)
         )
@@ -46,13 +46,14 @@ cdef void describe_batch(
     op.running_mean, op.running_variance = <float*>frame.use(means), <float*>frame.use(variances)
 
 
-def normalize_rows(Frame frame, bint is_training, bint rectifies, float momentum, float epsilon):
+def normalize_rows(
+    Frame frame, bint is_training, bint rectifies, float momentum, float epsilon, bint is_counted
+):
     features, weight, bias, residual, running_mean, running_var, batches = frame.inputs
     cdef channel_pass.BatchNorm op
     memset(&op, 0, sizeof(op))
-    describe_batch(
-        &op, frame, [features, weight, bias, running_mean, running_var, batches], is_training
-    )
+    batch = [features, weight, bias, running_mean, running_var, batches]
+    describe_batch(&op, frame, batch, is_training, is_counted)
     op.residual = read_alike(frame, residual, "residual")
     op.rectifies, op.momentum, op.epsilon = rectifies, momentum, epsilon
     op.out, op.mean = room_for(frame, 0), <float*>room_for(frame, 1)
@@ -62,11 +63,11 @@ def normalize_rows(Frame frame, bint is_training, bint rectifies, float momentum
         frame.call.get().launch(op)
 
 
-def measure_rows(Frame frame, float momentum, float epsilon):
+def measure_rows(Frame frame, float momentum, float epsilon, bint is_counted):
     cdef channel_pass.MeasureBatch op
     memset(&op, 0, sizeof(op))
     cdef channel_pass.BatchNorm* norm = <channel_pass.BatchNorm*>&op
-    describe_batch(norm, frame, frame.inputs, True)
+    describe_batch(norm, frame, frame.inputs, True, is_counted)
     norm.momentum, norm.epsilon = momentum, epsilon
     norm.mean = <float*>room_for(frame, 0)
     norm.inverse_deviation = norm.mean + norm.channels.count

@@ -26,6 +26,8 @@ class NormalizeRows(Operation):
     momentum: float
     eps: float
     keeps_context: bool = False
+    # Whether autograd is told that the running mean and variance change.
+    is_counted: bool = True
 
     inputs = (
         FEATURES,
@@ -47,10 +49,14 @@ class NormalizeRows(Operation):
         return like(features), statistics, _mask_for(features) if self.rectifies else None
 
     def forward(self, frame: Frame) -> None:
-        _core.normalize_rows(frame, self.training, self.rectifies, self.momentum, self.eps)
+        _core.normalize_rows(
+            frame, self.training, self.rectifies, self.momentum, self.eps, self.is_counted
+        )
 
     def for_backward(self) -> "NormalizeRows":
-        return NormalizeRows(self.rectifies, self.training, self.momentum, self.eps, True)
+        return NormalizeRows(
+            self.rectifies, self.training, self.momentum, self.eps, True, self.is_counted
+        )
 
     def saved(self, inputs: Arrays, results: Arrays) -> Arrays:
         return *inputs[:2], *results[1:]
@@ -67,6 +73,7 @@ class MeasureRows(Operation):
 
     momentum: float
     eps: float
+    is_counted: bool = True
 
     inputs = (
         Input("features", ROWS),
@@ -74,12 +81,13 @@ class MeasureRows(Operation):
         Input("bias", optional=True),
         *_RUNNING,
     )
+    ignores_gradients = True
 
     def results(self, features: Spec, *others: object) -> Results:
         return (((4, features.shape[1]), "float32"),)
 
     def forward(self, frame: Frame) -> None:
-        _core.measure_rows(frame, self.momentum, self.eps)
+        _core.measure_rows(frame, self.momentum, self.eps, self.is_counted)
 
 
 class NormalizeMeasuredRows(Operation):

@@ -12,6 +12,7 @@ from pixvox._ops.operation import input_gradients, require_differentiable
 from pixvox.errors import ArgumentError
 from pixvox.torch._compilation import traced_by_operators
 from pixvox.torch._custom_ops import TRACED_TYPES, call_operator, spec_of
+from pixvox.torch._direct_function import direct_apply
 from pixvox.torch._precision import autocast_dtype
 
 
@@ -60,8 +61,7 @@ class PixvoxOperation(torch.autograd.Function):
         return None, *(as_nchw(found) if is_nchw else found)
 
 
-# `Function.apply` spends microseconds in Python, all for torch.func, before it calls this.
-_apply_function: Any = super(torch.autograd.Function, PixvoxOperation).apply
+_apply_function = direct_apply(PixvoxOperation)
 
 
 def _as_tensors(operation: Operation, inputs: Arrays) -> tuple[Any, ...]:

@@ -26,11 +26,13 @@ from pixvox.torch._row_norm import (
 
 # Layers that once waited in vain. From then on they finish at once, which gives the same bits.
 _impatient_norms: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+# Making features again costs the host and the GPU a launch, so smaller ones are saved instead.
+LEAST_BYTES_TO_RECOMPUTE = 8 << 20
 
 
 def can_hold_rows() -> bool:
-    """Whether `HeldRows` may be made and used now: in an ordinary pass that autograd records."""
-    return is_plain_eager() and torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
+    """Whether `HeldRows` may be made and used now, as autograd records. Ask `is_plain_eager` first."""
+    return torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
 def _stream_beside(features: Tensor) -> tuple[int, int, int] | None:
@@ -78,17 +80,22 @@ class _WaitingNorm(_Postponed):
 
     def __init__(self, norm: nn.Module, measured: Measured, inputs_readers: list[Any]) -> None:
         self.norm, self.measured = norm, measured
-        # The readers of each operand, for a `_Recipe` to join. Empty if one would save no memory.
-        self.reader_lists = [inputs_readers]
+        # The readers of each operand, for a `_Recipe` to join. Empty if one would not pay.
+        is_large = measured.features.nbytes >= LEAST_BYTES_TO_RECOMPUTE
+        self.reader_lists = [inputs_readers] if is_large else []
         self.stream = _stream_beside(measured.features)
         self.residual: Tensor | None = None
         self.result: Tensor | None = None
 
     def frozen_since(self) -> list[Tensor]:
-        return [each for each in self.measured[1:3] if each is not None and not each.requires_grad]
+        parameters = self.measured.weight, self.measured.bias
+        return [each for each in parameters if each is not None and not each.requires_grad]
 
     def can_go_on(self) -> bool:
-        """Whether what is asked now would be recorded and ordered just as the norm itself."""
+        """Whether what is asked now would be recorded and ordered just as the norm itself.
+
+        Ask `is_plain_eager` first.
+        """
         return (
             self.result is None
             and can_hold_rows()
@@ -103,7 +110,8 @@ class _WaitingNorm(_Postponed):
             for parameter in self.frozen_since():
                 cleanup.callback(parameter.requires_grad_(True).requires_grad_, False)
             self.result = self.run_late(
-                lambda: normalize_measured(self.measured, self.residual, False), can_hold_rows()
+                lambda: normalize_measured(self.measured, self.residual, False),
+                is_plain_eager() and can_hold_rows(),
             )
 
 
@@ -190,7 +198,7 @@ class HeldRows:
 
     def add(self, residual: "HeldRows | Tensor") -> bool:
         """Add in place, if that can be part of a batch norm, and tell whether it was."""
-        if self._waiting is None:
+        if self._waiting is None or not is_plain_eager():
             return False
         added = residual.read() if isinstance(residual, HeldRows) else residual
         waiting = self._waiting
@@ -208,7 +216,7 @@ class HeldRows:
         if isinstance(residual, HeldRows):
             waiting.residual = added
             residual._readers.append(weakref.ref(waiting))
-            if residual._is_saved:
+            if residual._is_saved and waiting.reader_lists:
                 waiting.reader_lists.append(residual._readers)
             else:
                 waiting.reader_lists.clear()
@@ -218,7 +226,7 @@ class HeldRows:
         return True
 
     def rectify(self) -> None:
-        """Apply a ReLU in place."""
+        """Apply a ReLU in place. Ask `is_plain_eager` first."""
         waiting = self._waiting
         if waiting is None or not waiting.can_go_on():
             self._prepare_for_change()

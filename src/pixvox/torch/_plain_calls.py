@@ -55,14 +55,16 @@ def is_plain_layer(layer: nn.Module, kind: Any) -> bool:
 
 def is_unhooked(layer: nn.Module) -> bool:
     """Whether calling `layer` would run its class's `forward` and nothing else."""
+    # `nn.Module` has a `__getattr__`, which makes all its attributes slow to read.
+    state = layer.__dict__
     return not (
-        layer._forward_hooks
-        or layer._forward_pre_hooks
-        or layer._backward_hooks
-        or layer._backward_pre_hooks
+        state["_forward_hooks"]
+        or state["_forward_pre_hooks"]
+        or state["_backward_hooks"]
+        or state["_backward_pre_hooks"]
         or _modules._global_forward_hooks
         or _modules._global_forward_pre_hooks
         or _modules._global_backward_hooks
         or _modules._global_backward_pre_hooks
-        or "forward" in layer.__dict__
+        or "forward" in state
     )

@@ -1,6 +1,7 @@
 """What a `torch.nn.BatchNorm1d` does to rows, on pixvox's kernels."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,15 +15,23 @@ from pixvox.sparse._norm_operations import (
     NormalizeRows,
     norm_gradients,
 )
+from pixvox.torch._direct_function import direct_apply
 
 # On the CPU, PyTorch's own kernels are faster. Tests set this, to take the GPU's path there.
 REPLACES_ON_CPU = False
 _DTYPES = torch.float32, torch.float16, torch.bfloat16
 # The kernels refuse before they change anything. PyTorch then does the work, or words the error.
 _REFUSALS = ArgumentError, ArgumentTypeError
+# PyTorch's layer saves its running statistics and does not count its own changes to them. If ours
+# counted, the backward pass of an earlier call of that layer would refuse to run.
+_IS_COUNTED = False
+_NORMALIZE = NormalizeMeasuredRows(rectifies=False, keeps_mask=False)
+_RECTIFY = NormalizeMeasuredRows(rectifies=True, keeps_mask=True)
+_RECTIFY_AGAIN = NormalizeMeasuredRows(rectifies=True, keeps_mask=False)
 
 
-class Measured(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Measured:
     """A batch norm in training whose statistics are known, and recorded in its layer."""
 
     features: Tensor
@@ -39,13 +48,12 @@ class RowNorm(torch.autograd.Function):
     def forward(
         ctx: Any, features: Tensor, weight: Any, bias: Any, residual: Any, call: Any
     ) -> Any:
-        operation, given, ctx.eps = call
-        ctx.is_measured = type(operation) is NormalizeMeasuredRows
-        if ctx.is_measured:
-            statistics, ctx.training = given, True
+        operation, given, eps = call
+        if type(operation) is NormalizeMeasuredRows:
+            statistics, ctx.settings = given, (True, True, eps)
             y, mask = _core.run(operation, (features, statistics, residual))
         else:
-            ctx.training = operation.training
+            ctx.settings = operation.training, False, eps
             y, statistics, mask = _core.run(operation, (features, weight, bias, residual, *given))
         ctx.save_for_backward(features, weight, statistics, mask)
         return y
@@ -53,16 +61,21 @@ class RowNorm(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
         wanted, saved = ctx.needs_input_grad, ctx.saved_tensors
+        training, is_measured, eps = ctx.settings
         if torch.is_grad_enabled() or not _has_memory(gradient):
-            found = _gradients_by_torch(ctx, gradient, saved)
+            found = _gradients_by_torch(gradient, saved, training, is_measured, eps)
         else:
-            gradient = gradient.contiguous()
-            found = norm_gradients(gradient, saved, ctx.training, ctx.is_measured, wanted[3])
-        return *[found[index] if wanted[index] else None for index in range(4)], None
+            found = norm_gradients(gradient.contiguous(), saved, training, is_measured, wanted[3])
+        return (
+            found[0] if wanted[0] else None,
+            found[1] if wanted[1] else None,
+            found[2] if wanted[2] else None,
+            found[3] if wanted[3] else None,
+            None,
+        )
 
 
-# `Function.apply` spends microseconds in Python, all for torch.func, before it calls this.
-_apply_row_norm: Any = super(torch.autograd.Function, RowNorm).apply
+_apply_row_norm = direct_apply(RowNorm)
 
 
 def _has_memory(gradient: Tensor) -> bool:
@@ -70,19 +83,21 @@ def _has_memory(gradient: Tensor) -> bool:
     return type(gradient) is Tensor and torch._C._has_storage(gradient)
 
 
-def _gradients_by_torch(ctx: Any, gradient: Tensor, saved: Arrays) -> Arrays:
+def _gradients_by_torch(
+    gradient: Tensor, saved: Arrays, training: bool, is_measured: bool, eps: float
+) -> Arrays:
     features, weight, statistics, mask = saved
     if mask is not None:
         bits = mask[:, None] >> torch.arange(8, dtype=torch.uint8, device=mask.device) & 1
         gradient = gradient * bits.flatten()[: features.numel()].view(features.shape)
     if weight is None:
-        weight = statistics[2] if ctx.is_measured else 1
+        weight = statistics[2] if is_measured else 1
     x, upstream, (mean, inverse) = features.float(), gradient.float(), statistics[:2]
-    if ctx.training:
-        mean, inverse = x.mean(0), (x.var(0, unbiased=False) + ctx.eps).rsqrt()
+    if training:
+        mean, inverse = x.mean(0), (x.var(0, unbiased=False) + eps).rsqrt()
     normalized = (x - mean) * inverse
     by_weight, by_bias = (upstream * normalized).sum(0), upstream.sum(0)
-    if ctx.training:
+    if training:
         upstream = upstream - (by_bias + normalized * by_weight) / len(x)
     return upstream * (inverse * weight), by_weight, by_bias, gradient
 
@@ -114,10 +129,7 @@ def _operands(norm: nn.BatchNorm1d, features: Tensor) -> tuple[Any, ...] | None:
         return weight, bias, mean, variance, None
     if not norm.track_running_stats:
         return weight, bias, None, None, None
-    if mean is None or variance is None:
-        return None
-    # PyTorch's layer saves these two and does not count its own changes, so ours must not count.
-    return weight, bias, mean.data, variance.data, batches
+    return None if mean is None or variance is None else (weight, bias, mean, variance, batches)
 
 
 def normalize_rows(norm: nn.BatchNorm1d, features: Tensor, rectifies: bool) -> Tensor | None:
@@ -133,7 +145,7 @@ def normalize_rows(norm: nn.BatchNorm1d, features: Tensor, rectifies: bool) -> T
     training = norm.training or running[0] is None
     has_gradient = _core.wanted_gradients((features, weight, bias)) is not None
     momentum: Any = norm.momentum
-    operation = NormalizeRows(rectifies, training, momentum, norm.eps, has_gradient)
+    operation = NormalizeRows(rectifies, training, momentum, norm.eps, has_gradient, _IS_COUNTED)
     try:
         y: Tensor = (
             _apply_row_norm(features, weight, bias, None, (operation, running, norm.eps))
@@ -151,24 +163,24 @@ def measure_rows(norm: nn.BatchNorm1d, features: Tensor) -> Measured | None:
     if operands is None:
         return None
     momentum: Any = norm.momentum
+    eps, weight, bias = norm.eps, operands[0], operands[1]
     try:
-        with torch.no_grad():
-            statistics = _core.run(MeasureRows(momentum, norm.eps), (features, *operands))[0]
+        statistics = _core.run(MeasureRows(momentum, eps, _IS_COUNTED), (features, *operands))[0]
     except _REFUSALS:
         return None
     # A parameter that is frozen now gets no gradient, even if it thaws before the second half.
-    weight, bias = [p if p is not None and p.requires_grad else None for p in operands[:2]]
-    return Measured(features, weight, bias, statistics, norm.eps)
+    weight = weight if weight is not None and weight.requires_grad else None
+    bias = bias if bias is not None and bias.requires_grad else None
+    return Measured(features, weight, bias, statistics, eps)
 
 
 def normalize_measured(measured: Measured, residual: Tensor | None, rectifies: bool) -> Tensor:
-    features, weight, bias, statistics, eps = measured
-    call = NormalizeMeasuredRows(rectifies, rectifies), statistics, eps
-    y: Tensor = _apply_row_norm(features, weight, bias, residual, call)
+    call = _RECTIFY if rectifies else _NORMALIZE, measured.statistics, measured.eps
+    y: Tensor = _apply_row_norm(measured.features, measured.weight, measured.bias, residual, call)
     return y
 
 
 def rectified_again(features: Tensor, statistics: Tensor, residual: Tensor | None) -> Tensor:
     """Return `normalize_measured`'s result with a ReLU, as a constant."""
-    y: Tensor = _core.run(NormalizeMeasuredRows(True, False), (features, statistics, residual))[0]
+    y: Tensor = _core.run(_RECTIFY_AGAIN, (features, statistics, residual))[0]
     return y

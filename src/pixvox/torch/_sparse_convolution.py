@@ -3,10 +3,13 @@
 import torch
 from torch import Tensor
 
+from pixvox._core import RowMap
 from pixvox.errors import ArgumentError
 from pixvox.sparse._convolution import Geometry, Onto, TensorT, convolve
+from pixvox.sparse._operations import Convolve
 from pixvox.sparse._tensor import require_tensor
 from pixvox.sparse._tracing import on_known_sites
+from pixvox.torch._bridge import apply
 from pixvox.torch._precision import allows_tf32
 
 
@@ -28,6 +31,17 @@ def convolve_module(
     is_single = x.features.dtype in (torch.float32, "float32")
     tf32 = is_single and x.manager.device != "cpu" and allows_tf32(torch.backends.cuda.matmul)
     return convolve(x, weight, bias, geometry, onto, weight.ndim == 2, activation, tf32)
+
+
+def convolve_rows(features: Tensor, weight: Tensor, bias: Tensor | None, links: RowMap) -> Tensor:
+    """`convolve_module` along known links, which costs the host less. Ask `is_plain_eager` first.
+
+    `weight` is ``(volume, inputs, outputs)``.
+    """
+    is_single = features.dtype is torch.float32
+    tf32 = is_single and features.is_cuda and allows_tf32(torch.backends.cuda.matmul)
+    y: Tensor = apply(Convolve(links, False, "none", tf32), (features, weight, bias), None)[0]
+    return y
 
 
 def multiply_rows(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -16,12 +16,14 @@ from pixvox.compat.minkowski._kernel import KernelGenerator, layer_generator
 from pixvox.compat.minkowski._keys import CoordinateMapKey
 from pixvox.compat.minkowski._manager import CoordinateManager
 from pixvox.compat.minkowski._tensor import SparseTensor, require_sparse, target_of
-from pixvox.sparse.maps import Geometry, require_few_offsets
+from pixvox.sparse.maps import Geometry, kernel_links, require_few_offsets, result_key
 from pixvox.torch.layer_tools import (
     HeldRows,
     can_hold_rows,
     convolve_module,
+    convolve_rows,
     fill_uniformly,
+    is_plain_eager,
     multiply_rows,
     require_channels,
 )
@@ -46,6 +48,25 @@ def convolve(
     geometry = Geometry(window, is_transpose, generator.expand_coordinates, follows_minkowski=True)
     try:
         return convolve_module(input, kernel, bias, geometry, onto)
+    except REFUSALS as error:
+        raise as_assertion(error) from None
+
+
+def _convolve_eagerly(
+    input: SparseTensor,
+    rows: Tensor,
+    kernel: Tensor,
+    bias: Tensor | None,
+    generator: KernelGenerator,
+    is_transpose: bool,
+) -> SparseTensor:
+    """`convolve` of `rows` on the sites of `input`, without the steps that only tracing needs."""
+    window, source, expands = generator._window, input.key, generator.expand_coordinates
+    require_few_offsets(generator.kernel_volume)
+    try:
+        key = result_key(input.manager, source, window, is_transpose, expands, True)
+        links = kernel_links(source, key, window, is_transpose)
+        return input._like(convolve_rows(rows, kernel, bias, links), key)
     except REFUSALS as error:
         raise as_assertion(error) from None
 
@@ -126,15 +147,21 @@ class MinkowskiConvolutionBase(WindowedLayer):
         kernel: Any = self._parameters.get("kernel")
         if kernel is None:
             kernel = self.kernel
-        layer = kernel, self.bias, self.kernel_generator, self.is_transpose, coordinates
-        if not (torch.is_grad_enabled() and type(input) is SparseTensor and can_hold_rows()):
-            return convolve(input, *layer)
-        held = input._held()
-        output = convolve(input if held is None else input._like(held.read(), input.key), *layer)
+        bias, generator, is_transpose = self.bias, self.kernel_generator, self.is_transpose
+        if not (type(input) is SparseTensor and is_plain_eager()):
+            return convolve(input, kernel, bias, generator, is_transpose, coordinates)
+        can_hold, has_offsets = can_hold_rows(), kernel.dim() == 3
+        held = input._held() if can_hold else None
+        rows = input.features if held is None else held.read()
+        if has_offsets and coordinates is None:
+            output = _convolve_eagerly(input, rows, kernel, bias, generator, is_transpose)
+        else:
+            input = input._like(rows, input.key)
+            output = convolve(input, kernel, bias, generator, is_transpose, coordinates)
         features = output._stored
-        if type(features) is Tensor and features.requires_grad:
+        if can_hold and type(features) is Tensor and features.requires_grad:
             # A kernel of two axes may have been a plain product of PyTorch's.
-            if held is not None and kernel.dim() == 3:
+            if held is not None and has_offsets:
                 held.spare_saving(features)
             output._stored = HeldRows(features)
         return output
