@@ -54,18 +54,10 @@ cdef void require_writable(Array array, str name) except *:
         raise ArgumentError(f"{name} has strides {array.strides}; expected a contiguous array")
 
 
-cdef Array typed_argument(source, str name, tuple shape, cpp.DType dtype):
-    cdef Array array = import_array(source, name)
+cdef Array typed_argument(source, str name, tuple shape, cpp.DType dtype, bint is_transient=False):
+    cdef Array array = import_array(source, name, is_transient)
     require_dtype(array, name, dtype)
     require_shape(array, name, shape)
-    return array
-
-
-cdef Array transient_argument(source, str name, tuple shape, cpp.DType dtype):
-    """For an array that is dropped before the call ends."""
-    cdef Array array = typed_argument(source, name, shape, dtype)
-    if array is not source:
-        array.is_transient = is_tensor(source)
     return array
 
 

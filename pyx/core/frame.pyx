@@ -48,7 +48,7 @@ cdef class Frame:
         cdef cpp.Array absent
         if source is None:
             return absent
-        return self.take(transient_argument(source, name, shape, dtype), name)
+        return self.take(typed_argument(source, name, shape, dtype, True), name)
 
     cdef cpp.Array updated(
         self, source, str name, tuple shape, cpp.DType dtype, const cpp.Array& other,
@@ -61,7 +61,7 @@ cdef class Frame:
         cdef cpp.Array absent
         if source is None:
             return absent
-        cdef Array array = transient_argument(source, name, shape, dtype)
+        cdef Array array = typed_argument(source, name, shape, dtype, True)
         require_device(array, name, self.stream.device)
         require_plainly_writable(source, array, name)
         require_apart(array, name, other)

@@ -166,6 +166,13 @@ cdef Array import_by_table(const cpp.DLPackExchangeAPI* table, source, str name)
     return wrap_array(native_by_table(table, source, name))
 
 
+cdef cpp.Array borrow_tensor(tensor, const char* name) except *:
+    """For a plain tensor during one call, if there is a `tensor_table`."""
+    cdef cpp.Imported imported = cpp.borrow_by_table(tensor_table, tensor, name)
+    cdef cpp.Stream stream = cpp.current_stream_by_table(tensor_table, imported.device)
+    return imported.on(stream, cpp.Origin.framework)
+
+
 cdef void require_within_storage(tensor, Array array, str name) except *:
     """A view keeps its shape when its storage shrinks, and a wrapper such as DTensor has none."""
     cdef cpp.View* view = &array.native.view
@@ -184,8 +191,11 @@ cdef void require_within_storage(tensor, Array array, str name) except *:
         )
 
 
-cdef Array import_array(source, str name, bint is_constant=False):
-    """With `is_constant`, no gradient is expected, so a tensor may require one."""
+cdef Array import_array(source, str name, bint is_transient=False, bint is_constant=False):
+    """With `is_transient`, the result is dropped when the call ends.
+
+    With `is_constant`, no gradient is expected, so a tensor may require one.
+    """
     if type(source) is Array:
         return source
     cdef bint is_torch = is_tensor(source)
@@ -200,14 +210,18 @@ cdef Array import_array(source, str name, bint is_constant=False):
         # Before 2.1, NumPy's DLPack refuses these.
         return import_by_host_interface(source, name)
 
-    cdef const cpp.DLPackExchangeAPI* table = (
-        tensor_table if is_torch and is_plain_tensor(source) else table_of(type(source))
-    )
+    cdef bint is_plain = is_torch and is_plain_tensor(source)
+    cdef const cpp.DLPackExchangeAPI* table = tensor_table if is_plain else table_of(type(source))
+    cdef Array array
     try:
         if is_torch:
-            array = (
-                import_by_table(table, source, name) if table else import_by_data_ptr(source, name)
-            )
+            if table == NULL:
+                array = import_by_data_ptr(source, name)
+            elif is_plain and is_transient:
+                array = wrap_array(borrow_tensor(source, name))
+            else:
+                array = import_by_table(table, source, name)
+            array.is_transient = is_transient
             require_within_storage(source, array, name)
             return array
         if table != NULL:
@@ -246,7 +260,7 @@ cdef object new_result(like, tuple shape, str dtype, const cpp.Stream& stream):
 cdef cpp.Array native_result(result) except *:
     """What `new_result` returned needs no checks."""
     if tensor_table != NULL and type(result) is tensor_type:
-        return native_by_table(tensor_table, result, "the result")
+        return borrow_tensor(result, b"the result")
     return import_array(result, "the result").native
 
 

@@ -74,8 +74,7 @@ cdef list import_inputs(operation, tuple inputs):
         each = declared[min(index, last)]
         if each.updated or (each.optional and source is None):
             continue
-        arrays[index] = array = import_array(source, each.name_at(index), are_constant)
-        array.is_transient = is_tensor(source)
+        arrays[index] = array = import_array(source, each.name_at(index), True, are_constant)
         if each.axes is not None and not has_axes(array.native.view.ndim, each.axes):
             require_axes(array.shape, each.name_at(index), each.axes)
     return arrays

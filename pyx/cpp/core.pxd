@@ -208,6 +208,7 @@ cdef extern from "cpp/dlpack_bridge.h" namespace "pixvox::python":
     Imported import_capsule(object, const char*) except +translate
     const DLPackExchangeAPI* exchange_table(object)
     Imported import_by_table(const DLPackExchangeAPI*, object, const char*) except +translate
+    Imported borrow_by_table(const DLPackExchangeAPI*, object, const char*) except +translate
     Stream current_stream_by_table(const DLPackExchangeAPI*, Device) except +translate
     Allocator allocator_by_table(const DLPackExchangeAPI*, Allocator) except +translate
     object export_capsule(const Array&, cbool, cbool) except +translate

@@ -74,6 +74,13 @@ struct Imported {
   }
 };
 
+inline void describe(Imported& imported, const DLTensor& tensor, const char* name) {
+  imported.device = device_of(tensor.device.device_type, tensor.device.device_id, name);
+  imported.view =
+      make_view(tensor.data ? static_cast<char*>(tensor.data) + tensor.byte_offset : nullptr,
+                dtype_of(tensor.dtype, name), tensor.ndim, tensor.shape, tensor.strides, name);
+}
+
 template <class Managed>
 Imported import_tensor(Managed* managed, const char* name) {
   Imported imported;
@@ -86,11 +93,7 @@ Imported import_tensor(Managed* managed, const char* name) {
     }
     imported.read_only = managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY;
   }
-  const DLTensor& tensor = managed->dl_tensor;
-  imported.device = device_of(tensor.device.device_type, tensor.device.device_id, name);
-  imported.view =
-      make_view(tensor.data ? static_cast<char*>(tensor.data) + tensor.byte_offset : nullptr,
-                dtype_of(tensor.dtype, name), tensor.ndim, tensor.shape, tensor.strides, name);
+  describe(imported, managed->dl_tensor, name);
   return imported;
 }
 
@@ -125,6 +128,20 @@ inline Imported import_by_table(const DLPackExchangeAPI* table, PyObject* object
     fail(ErrorKind::argument_type, name, " cannot be exported");
   }
   return import_tensor(managed, name);
+}
+
+// Cheaper, for one call's use of a writable array: it holds the object rather than an export of it.
+inline Imported borrow_by_table(const DLPackExchangeAPI* table, PyObject* object,
+                                const char* name) {
+  if (!table->dltensor_from_py_object_no_sync) return import_by_table(table, object, name);
+  DLTensor tensor;
+  if (table->dltensor_from_py_object_no_sync(object, &tensor)) {
+    fail(ErrorKind::argument_type, name, " cannot be exported");
+  }
+  Imported imported;
+  describe(imported, tensor, name);
+  imported.owner = hold(object);
+  return imported;
 }
 
 inline Stream current_stream_by_table(const DLPackExchangeAPI* table, Device device) {
