@@ -97,6 +97,8 @@ class NormalizeMeasuredRows(Operation):
     keeps_mask: bool
 
     inputs = Input("features", ROWS), Input("statistics"), Input("residual", optional=True)
+    # Its caller records the gradients of both halves together.
+    ignores_gradients = True
 
     def results(self, features: Spec, *others: object) -> Results:
         return like(features), _mask_for(features) if self.keeps_mask else None

@@ -1,5 +1,6 @@
 """Operations under PyTorch: one autograd Function for all of them, and the rule for autocast."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -30,24 +31,31 @@ class PixvoxOperation(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: list[Any], *inputs: Any) -> tuple[Any, ...]:
         """The auxiliary results take the place of what `call` holds."""
-        operation, dtype, is_nchw = call
+        operation, dtype, is_nchw, remake = call
+        first = inputs[0]
         inputs = cast_inputs(operation, inputs, dtype, is_nchw) if dtype else inputs
         inputs = as_nhwc(inputs) if is_nchw else inputs
         if are_plain(inputs):
             results = _core.run(operation, inputs)
         else:
             results = _run(operation, inputs := _as_tensors(operation, inputs))
-        ctx.save_for_backward(*operation.saved(inputs, results))
+        saved = operation.saved(inputs, results)
+        # Autocast may have made a rounded copy, which `remake` would not give.
+        if remake is not None and saved[0] is first:
+            ctx.save_for_backward(*saved[1:])
+        else:
+            ctx.save_for_backward(*saved)
+            remake = None
         if operation.takes_absent_gradients:
             ctx.set_materialize_grads(False)
-        ctx.call = operation, is_nchw, _core.shapes_of(inputs)
+        ctx.call = operation, is_nchw, _core.shapes_of(inputs), remake
         n_main = len(results) - operation.n_auxiliary
         call[:] = results[n_main:]
         return as_nchw(results[:n_main]) if is_nchw else results[:n_main]
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
-        operation, is_nchw, shapes = ctx.call
+        operation, is_nchw, shapes, remake = ctx.call
         # `once_differentiable` would not do: it skips its error when the incoming gradient is a
         # constant, or when only some gradients are asked for, and the missing terms count as 0.
         if torch.is_grad_enabled() and (order := operation.lacked_derivatives):
@@ -56,8 +64,13 @@ class PixvoxOperation(torch.autograd.Function):
                 f"create_graph is set, but pixvox.{part} has no {order} derivatives"
             )
         gradients = as_nhwc(gradients) if is_nchw else gradients
-        wanted = ctx.needs_input_grad[1:]
-        found = input_gradients(operation, gradients, ctx.saved_tensors, shapes, wanted)
+        wanted, saved = ctx.needs_input_grad[1:], ctx.saved_tensors
+        if remake is not None:
+            saved = remake(), *saved
+            # What it is made from is dropped when the saved tensors are.
+            if not torch._C._autograd._get_current_graph_task_keep_graph():
+                ctx.call = operation, is_nchw, shapes, None
+        found = input_gradients(operation, gradients, saved, shapes, wanted)
         return None, *(as_nchw(found) if is_nchw else found)
 
 
@@ -78,9 +91,17 @@ def _as_tensors(operation: Operation, inputs: Arrays) -> tuple[Any, ...]:
 
 @traced_by_operators
 def apply(
-    operation: Operation, inputs: tuple[Any, ...], out: Any, is_nchw: bool = False
+    operation: Operation,
+    inputs: tuple[Any, ...],
+    out: Any,
+    is_nchw: bool = False,
+    remake: Callable[[], Tensor] | None = None,
 ) -> tuple[Any, ...]:
-    """With `is_nchw`, tensors of four axes have their channels on axis 1, in and out."""
+    """With `is_nchw`, tensors of four axes have their channels on axis 1, in and out.
+
+    `remake` is for an operation that saves its first input first. The backward pass calls it for
+    that input, which is then not kept.
+    """
     dtype = autocast_dtype(inputs[0]) if operation.follows_autocast and out is None else None
     wanted = _core.wanted_gradients(inputs)
     if wanted is None or operation.ignores_gradients:
@@ -92,7 +113,7 @@ def apply(
         require_differentiable(operation, wanted, out)
     if torch._C._are_functorch_transforms_active():
         raise ArgumentError("pixvox's operations do not work under torch.func's transforms")
-    call = [operation.for_backward(), dtype, is_nchw]
+    call = [operation.for_backward(), dtype, is_nchw, remake]
     return (*_apply_function(call, *inputs), *call)
 
 

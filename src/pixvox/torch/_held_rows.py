@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pixvox._core import RowMap
 from pixvox.torch._compilation import is_compiling
 from pixvox.torch._plain_calls import is_plain_eager
 from pixvox.torch._row_norm import (
@@ -23,6 +24,7 @@ from pixvox.torch._row_norm import (
     normalize_rows,
     rectified_again,
 )
+from pixvox.torch._sparse_convolution import convolve_rows
 
 # Layers that once waited in vain. From then on they finish at once, which gives the same bits.
 _impatient_norms: weakref.WeakSet[nn.Module] = weakref.WeakSet()
@@ -122,8 +124,8 @@ class _Recipe(_Postponed):
 
     def __init__(self, waiting: _WaitingNorm) -> None:
         self.norm, self.stream = waiting.norm, waiting.stream
-        residual = None if waiting.residual is None else waiting.residual.detach()
-        self.operands = waiting.measured.features.detach(), waiting.measured.statistics, residual
+        measured = waiting.measured
+        self.operands: tuple[Any, ...] = measured.features, measured.statistics, waiting.residual
         self.kept: Tensor | None = None
 
     def make(self) -> Tensor:
@@ -131,6 +133,8 @@ class _Recipe(_Postponed):
 
     def finish(self) -> None:
         self.kept = self.run_late(self.make, is_plain_eager())
+        # A change in place could make an operand descend from the node that holds this recipe.
+        self.operands = ()
 
 
 class HeldRows:
@@ -239,13 +243,10 @@ class HeldRows:
             for readers in waiting.reader_lists:
                 readers.append(weakref.ref(self._recipe))
 
-    def spare_saving(self, convolved: Tensor) -> None:
-        """Let the convolution that gave `convolved` make these features again for its gradient."""
-        recipe = self._recipe
+    def convolved(self, weight: Tensor, bias: Tensor | None, links: RowMap) -> Tensor:
+        """As `convolve_rows`, whose backward pass makes these features again if that pays."""
+        features, recipe = self.read(), self._recipe
+        y = convolve_rows(features, weight, bias, links, None if recipe is None else recipe.make)
         # Autocast may have saved a rounded copy instead.
-        if convolved.dtype is not self._features.dtype:
-            return
-        self._is_saved = recipe is None
-        if recipe is not None:
-            node: Any = convolved.grad_fn
-            node._raw_saved_tensors[0].register_hooks(lambda _: recipe, _Recipe.make)
+        self._is_saved |= recipe is None and y.dtype is features.dtype
+        return y

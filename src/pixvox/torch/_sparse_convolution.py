@@ -1,5 +1,7 @@
 """Sparse convolution for layers, which follow PyTorch's TF32 switch."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -33,14 +35,22 @@ def convolve_module(
     return convolve(x, weight, bias, geometry, onto, weight.ndim == 2, activation, tf32)
 
 
-def convolve_rows(features: Tensor, weight: Tensor, bias: Tensor | None, links: RowMap) -> Tensor:
+def convolve_rows(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    links: RowMap,
+    remake: Callable[[], Tensor] | None = None,
+) -> Tensor:
     """`convolve_module` along known links, which costs the host less. Ask `is_plain_eager` first.
 
-    `weight` is ``(volume, inputs, outputs)``.
+    `weight` is ``(volume, inputs, outputs)``. If `remake` is given, the backward pass calls it
+    for the features, and autograd does not keep them.
     """
     is_single = features.dtype is torch.float32
     tf32 = is_single and features.is_cuda and allows_tf32(torch.backends.cuda.matmul)
-    y: Tensor = apply(Convolve(links, False, "none", tf32), (features, weight, bias), None)[0]
+    operation = Convolve(links, False, "none", tf32)
+    y: Tensor = apply(operation, (features, weight, bias), None, False, remake)[0]
     return y
 
 

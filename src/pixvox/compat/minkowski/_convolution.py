@@ -54,19 +54,21 @@ def convolve(
 
 def _convolve_eagerly(
     input: SparseTensor,
-    rows: Tensor,
+    held: HeldRows | None,
     kernel: Tensor,
     bias: Tensor | None,
     generator: KernelGenerator,
     is_transpose: bool,
 ) -> SparseTensor:
-    """`convolve` of `rows` on the sites of `input`, without the steps that only tracing needs."""
+    """`convolve` without the steps that only tracing needs. `held` stands for the features."""
     window, source, expands = generator._window, input.key, generator.expand_coordinates
     require_few_offsets(generator.kernel_volume)
     try:
         key = result_key(input.manager, source, window, is_transpose, expands, True)
         links = kernel_links(source, key, window, is_transpose)
-        return input._like(convolve_rows(rows, kernel, bias, links), key)
+        if held is None:
+            return input._like(convolve_rows(input.features, kernel, bias, links), key)
+        return input._like(held.convolved(kernel, bias, links), key)
     except REFUSALS as error:
         raise as_assertion(error) from None
 
@@ -150,19 +152,14 @@ class MinkowskiConvolutionBase(WindowedLayer):
         bias, generator, is_transpose = self.bias, self.kernel_generator, self.is_transpose
         if not (type(input) is SparseTensor and is_plain_eager()):
             return convolve(input, kernel, bias, generator, is_transpose, coordinates)
-        can_hold, has_offsets = can_hold_rows(), kernel.dim() == 3
+        can_hold = can_hold_rows()
         held = input._held() if can_hold else None
-        rows = input.features if held is None else held.read()
-        if has_offsets and coordinates is None:
-            output = _convolve_eagerly(input, rows, kernel, bias, generator, is_transpose)
+        if coordinates is None and kernel.dim() == 3:
+            output = _convolve_eagerly(input, held, kernel, bias, generator, is_transpose)
         else:
-            input = input._like(rows, input.key)
+            input = input if held is None else input._like(held.read(), input.key)
             output = convolve(input, kernel, bias, generator, is_transpose, coordinates)
-        features = output._stored
-        if can_hold and type(features) is Tensor and features.requires_grad:
-            # A kernel of two axes may have been a plain product of PyTorch's.
-            if held is not None and has_offsets:
-                held.spare_saving(features)
+        if can_hold and type(features := output._stored) is Tensor and features.requires_grad:
             output._stored = HeldRows(features)
         return output
 
