@@ -16,6 +16,8 @@ import pixvox.compat.minkowski as ME
 from oracle_sparse import cloud
 from pixvox import _core
 from pixvox.compat.minkowski.modules.resnet_block import BasicBlock
+from pixvox.torch import _held_rows
+from pixvox.torch._held_rows import LEAST_BYTES_TO_RECOMPUTE
 from pixvox.torch._plain_calls import CAN_REPLACE_LAYERS
 from support import assert_close, keep_gpu_busy, require_autocast
 
@@ -343,8 +345,15 @@ def batch_of_gradients(net, x):
     return [z, *torch.autograd.grad(z, convolved.F, batch, True, is_grads_batched=True)]
 
 
+def keep_small_inputs(monkeypatch):
+    monkeypatch.setattr(_held_rows, "LEAST_BYTES_TO_RECOMPUTE", LEAST_BYTES_TO_RECOMPUTE)
+
+
 @pytest.mark.parametrize("use", USES)
-def test_a_use_gives_what_pytorchs_layers_give(device, sample, use):
+@pytest.mark.parametrize("recomputes", [True, False])
+def test_a_use_gives_what_pytorchs_layers_give(device, sample, monkeypatch, use, recomputes):
+    if not recomputes:
+        keep_small_inputs(monkeypatch)
     assert_like_pytorch(use, Layers().to(device), sample)
 
 
@@ -518,6 +527,50 @@ def test_a_convolution_does_not_keep_what_can_be_made_again(device, sample, pass
         gc.enable()
     loss.backward()
     assert passes == ["MeasureRows", "NormalizeMeasuredRows", "NormalizeMeasuredRows"]
+
+
+@needs_fusing
+def test_a_small_input_is_kept_and_gives_the_same_bits(device, sample, passes, monkeypatch):
+    net = Layers().to(device)
+    twin = copy.deepcopy(net)
+    want = outcome(identity_block, twin, sample)
+    keep_small_inputs(monkeypatch)
+    passes.clear()
+
+    assert_same_outcome(outcome(identity_block, net, sample), want, 0)
+    assert passes == ["MeasureRows", "NormalizeMeasuredRows"]
+
+
+@needs_fusing
+def test_the_last_backward_pass_frees_what_an_input_is_made_from(device, sample):
+    net = Layers().to(device)
+    convolved = net.first(ME.SparseTensor(*sample))
+    loss = net.last(net.relu(net.norm(convolved))).F.square().sum()
+    source = weakref.ref(convolved._held().read().untyped_storage())
+    del convolved
+
+    first = torch.autograd.grad(loss, net.last.kernel, retain_graph=True)[0]
+    loss.backward()
+
+    assert torch.equal(net.last.kernel.grad, first)
+    assert source() is None
+    with pytest.raises(RuntimeError, match="second time"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("rows", [0, 151])
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (2, 2)])
+def test_a_convolution_gives_the_same_bits_when_it_is_watched(device, sample, rows, size, stride):
+    layer = ME.MinkowskiConvolution(CHANNELS, 5, size, stride, bias=True, dimension=3).to(device)
+    sample = sample[0][:rows], sample[1][:rows]
+
+    def convolved(net, x):
+        return [net(x).F]
+
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach(), lambda t: t):
+        want = outcome(convolved, layer, sample)
+
+    assert all(map(torch.equal, outcome(convolved, layer, sample), want))
 
 
 @pytest.mark.parametrize("device", ["cpu"], indirect=True)
