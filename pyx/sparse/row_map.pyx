@@ -229,12 +229,16 @@ cdef class RowMap:
         layer.bias = read_bias(frame, bias, outputs, dtype)
         return layer
 
-    def convolve(self, Frame frame, rectifier, bint allows_tf32, tuple kernel=None):
+    def convolve(
+        self, Frame frame, rectifier, bint allows_tf32, tuple kernel=None, bint lists_pairs=False
+    ):
         features, weight, bias = frame.inputs
         cdef sparse.Nonlinearity kind = nonlinearity_of(rectifier)
         cdef sparse.Layer layer = self.take_layer(frame, features, weight, bias, kernel)
         cdef cpp.Array out = frame.result(0)
         with nogil:
+            if lists_pairs and not frame.stream.is_capturing():
+                self.native.pair_lists(frame.call.get().scratch())
             if layer.weight.view.ndim == 2:
                 sparse.convolve_channels(self.native, layer, out, frame.call.get().scratch())
             else:

@@ -397,7 +397,12 @@ class RowMap:
     def reduce_backward(self, frame: Frame, mode: str) -> None: ...
     def share_maxima(self, frame: Frame) -> None: ...
     def convolve(
-        self, frame: Frame, rectifier: str, allows_tf32: bool, kernel: _Shape | None = None
+        self,
+        frame: Frame,
+        rectifier: str,
+        allows_tf32: bool,
+        kernel: _Shape | None = None,
+        lists_pairs: bool = False,
     ) -> None: ...
     def convolve_backward(
         self, frame: Frame, allows_tf32: bool, kernel: _Shape | None = None

@@ -107,6 +107,9 @@ class Convolve(Operation):
     is_channelwise: bool
     rectifier: str
     allows_tf32: bool
+    # Whether to list now the pairs that the weight's gradient needs, which waits for the GPU once
+    # for each map. In the backward pass, that wait would be for all the work queued by then.
+    lists_pairs: bool = False
 
     inputs = (
         FEATURES,
@@ -119,7 +122,7 @@ class Convolve(Operation):
         return (((self.links.n_outputs, weight.shape[-1]), features.dtype),)
 
     def forward(self, frame: Frame) -> None:
-        self.links.convolve(frame, self.rectifier, self.allows_tf32)
+        self.links.convolve(frame, self.rectifier, self.allows_tf32, None, self.lists_pairs)
 
     def rounded_by_autocast(self, dtypes: Sequence[str | None]) -> Flags:
         # The matrix kernels round f32 weights as they lay them out, which saves a pass each way.

@@ -49,7 +49,8 @@ def convolve_rows(
     """
     is_single = features.dtype is torch.float32
     tf32 = is_single and features.is_cuda and allows_tf32(torch.backends.cuda.matmul)
-    operation = Convolve(links, False, "none", tf32)
+    is_trained = torch.is_grad_enabled() and weight.requires_grad
+    operation = Convolve(links, False, "none", tf32, is_trained)
     y: Tensor = apply(operation, (features, weight, bias), None, False, remake)[0]
     return y
 
