@@ -35,7 +35,9 @@ cdef void describe_batch(
     cdef cpp.DType f32 = cpp.DType.f32
     cdef cpp.Array means, variances
     if is_training:
-        means = frame.updated(running_mean, "running_mean", per_channel, f32, frame.first, is_counted)
+        means = frame.updated(
+            running_mean, "running_mean", per_channel, f32, frame.first, is_counted
+        )
         variances = frame.updated(running_var, "running_var", per_channel, f32, means, is_counted)
         op.batches = <int64_t*>frame.use(
             frame.updated(batches, "num_batches_tracked", (), cpp.DType.i64, frame.first)

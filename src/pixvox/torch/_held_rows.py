@@ -33,7 +33,7 @@ LEAST_BYTES_TO_RECOMPUTE = 8 << 20
 
 
 def can_hold_rows() -> bool:
-    """Whether `HeldRows` may be made and used now, as autograd records. Ask `is_plain_eager` first."""
+    """Whether `HeldRows` may be used now, while autograd records. Ask `is_plain_eager` first."""
     return torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
