@@ -54,8 +54,8 @@ cdef void require_writable(Array array, str name) except *:
         raise ArgumentError(f"{name} has strides {array.strides}; expected a contiguous array")
 
 
-cdef Array typed_argument(source, str name, tuple shape, cpp.DType dtype):
-    cdef Array array = import_array(source, name)
+cdef Array typed_argument(source, str name, tuple shape, cpp.DType dtype, bint is_transient=False):
+    cdef Array array = import_array(source, name, is_transient)
     require_dtype(array, name, dtype)
     require_shape(array, name, shape)
     return array
@@ -79,15 +79,23 @@ cdef Array real_argument(source, str name, tuple shape, cpp.Device device):
     return array
 
 
-cdef void require_output(source, Array array, str name, inputs) except *:
-    """`array` is what `source` was imported as."""
-    cdef Array other
+cdef void require_plainly_writable(source, Array array, str name) except *:
     if is_tensor(source) and source.is_neg():
         raise ArgumentError(f"{name} is a negated view; expected a plain tensor")
     require_writable(array, name)
+
+
+cdef void require_apart(Array array, str name, const cpp.Array& other) except *:
+    if array.native.overlaps(other):
+        raise ArgumentError(f"{name} overlaps an input; expected separate memory")
+
+
+cdef void require_output(source, Array array, str name, inputs) except *:
+    """`array` is what `source` was imported as."""
+    cdef Array other
+    require_plainly_writable(source, array, name)
     for other in inputs:
-        if array.native.overlaps(other.native):
-            raise ArgumentError(f"{name} overlaps an input; expected separate memory")
+        require_apart(array, name, other.native)
     mark_written(source)
 
 

@@ -1,12 +1,17 @@
 """Sparse convolution for layers, which follow PyTorch's TF32 switch."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from pixvox._core import RowMap
 from pixvox.errors import ArgumentError
 from pixvox.sparse._convolution import Geometry, Onto, TensorT, convolve
+from pixvox.sparse._operations import Convolve
 from pixvox.sparse._tensor import require_tensor
 from pixvox.sparse._tracing import on_known_sites
+from pixvox.torch._bridge import apply
 from pixvox.torch._precision import allows_tf32
 
 
@@ -28,6 +33,26 @@ def convolve_module(
     is_single = x.features.dtype in (torch.float32, "float32")
     tf32 = is_single and x.manager.device != "cpu" and allows_tf32(torch.backends.cuda.matmul)
     return convolve(x, weight, bias, geometry, onto, weight.ndim == 2, activation, tf32)
+
+
+def convolve_rows(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    links: RowMap,
+    remake: Callable[[], Tensor] | None = None,
+) -> Tensor:
+    """`convolve_module` along known links, which costs the host less. Ask `is_plain_eager` first.
+
+    `weight` is ``(volume, inputs, outputs)``. If `remake` is given, the backward pass calls it
+    for the features, and autograd does not keep them.
+    """
+    is_single = features.dtype is torch.float32
+    tf32 = is_single and features.is_cuda and allows_tf32(torch.backends.cuda.matmul)
+    is_trained = torch.is_grad_enabled() and weight.requires_grad
+    operation = Convolve(links, False, "none", tf32, is_trained)
+    y: Tensor = apply(operation, (features, weight, bias), None, False, remake)[0]
+    return y
 
 
 def multiply_rows(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
