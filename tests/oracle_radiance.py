@@ -43,7 +43,7 @@ class Model:
         joined = torch.cat([geometry, harmonics(4, (directions + 1) / 2)], dim=1)
         colours = (((joined @ w[2]).relu() @ w[3]).relu() @ w[4])[:, :3].sigmoid()
         stretch = (points.square().sum(dim=1) / 3).clamp(min=1)
-        return (geometry[:, 0] + self.layout.density_bias).exp() / stretch, colours
+        return geometry[:, 0].exp() / stretch, colours
 
     def course(self, origins, directions):
         """Return each ray's closest point, its reach, and the warped distance where it enters."""
@@ -74,8 +74,8 @@ class Model:
             # The values stay, and the gradients change as the recipe says.
             from_camera = u - (origins * directions).sum(dim=1, keepdim=True)
             scale = (from_camera / recipe["full_gradient_distance"]).square().clamp(max=1)
-            gain = scale * (recipe["min_gradient_depth"] / depths.detach()).clamp(1, 1e100)
-            depths = depths.detach() + gain * (depths - depths.detach())
+            boost = (recipe["min_gradient_depth"] / depths.detach()).clamp(1, 1e100)
+            depths.register_hook(lambda slope: scale * torch.where(slope < 0, boost * slope, slope))
             colours = colours.detach() + scale[..., None] * (colours - colours.detach())
         reaching = (depths - depths.cumsum(dim=1)).exp()
         weights = reaching * -torch.expm1(-depths) * (reaching >= self.layout.min_transmittance)
@@ -86,7 +86,8 @@ class Model:
         inner = (torch.tensor(origins) - torch.tensor(self.bounds.centre)) / self.bounds.radius
         with torch.no_grad():
             weights, colours, _ = self.trace(inner.double(), torch.tensor(directions).double())
-        return np.c_[(weights[..., None] * colours).sum(dim=1), weights.sum(dim=1)]
+        drawn = np.c_[(weights[..., None] * colours).sum(dim=1), weights.sum(dim=1)]
+        return drawn + (1 - drawn[:, 3:]) * self.layout.backdrop
 
     def losses(self, rays, recipe):
         """Return the loss and the mean squared error of rays as the trainer has drawn them."""

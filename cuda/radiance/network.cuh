@@ -26,6 +26,29 @@ using HalfRows = Pack<HalfTile, Columns / tile_size>;
 template <int Columns>
 using FloatRows = Pack<FloatTile, Columns / tile_size>;
 
+// Rounds to f16, after a ReLU if `Rectifies`. What is too large becomes the largest finite value,
+// and NaN stays NaN.
+template <bool Rectifies = false>
+__device__ HalfTile saturated(const FloatTile& tile) {
+  HalfTile result;
+#pragma unroll
+  for (int q = 0; q < 4; ++q) {
+    const float low = tile.values[2 * q], high = tile.values[2 * q + 1];
+    uint32_t& pair = result.quadrants[q];
+#if __CUDA_ARCH__ >= 800
+    if constexpr (Rectifies) {
+      asm("cvt.rn.relu.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    } else {
+      asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    }
+#else
+    constexpr float most = 65504, least = Rectifies ? 0 : -most;
+    pair = gpu::bits_of(__floats2half2_rn(clamp(low, least, most), clamp(high, least, most)));
+#endif
+  }
+  return result;
+}
+
 // The first of the two columns that this lane holds in a quadrant of a matrix's tile.
 __device__ inline int stored_column(int matrix, int tile, int quadrant) {
   const int within =
@@ -77,13 +100,7 @@ class SharedWeights {
     const FloatRows<n_neurons> sums = forward<M>(x);
     HalfRows<n_neurons> result;
 #pragma unroll
-    for (int n = 0; n < n_neurons / tile_size; ++n) {
-      result[n] = gpu::to_half(sums[n]);
-      // Multiplying by the comparison keeps a NaN, which the maximum would drop.
-#pragma unroll
-      for (uint32_t& pair : result[n].quadrants)
-        pair = gpu::bits_of(__hmul2(gpu::pair_of(pair), __hgt2(gpu::pair_of(pair), __half2{})));
-    }
+    for (int n = 0; n < n_neurons / tile_size; ++n) result[n] = saturated<true>(sums[n]);
     return result;
   }
 

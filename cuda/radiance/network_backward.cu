@@ -11,22 +11,15 @@ constexpr int blocks_per_multiprocessor = 2;
 constexpr int panel_bytes = block_rows * n_neurons * sizeof(__half);
 constexpr int shared_bytes = weight_bytes + 4 * panel_bytes;
 
-// One ray's gradient is below 1, so a constant brings the deltas into the range of f16. They are
-// clamped to it too.
+// One ray's gradient is below 1, so a constant brings the deltas into the range of f16.
 constexpr float delta_scale = 1024;
-
-__device__ HalfTile to_delta(FloatTile tile) {
-#pragma unroll
-  for (float& value : tile.values) value = clamp(value, -65504, 65504);
-  return gpu::to_half(tile);
-}
 
 __device__ HalfRows<n_neurons> through_relu(const FloatRows<n_neurons>& gradient,
                                             const HalfRows<n_neurons>& activations) {
   HalfRows<n_neurons> delta;
 #pragma unroll
   for (int n = 0; n < n_neurons / tile_size; ++n) {
-    delta[n] = to_delta(gradient[n]);
+    delta[n] = saturated(gradient[n]);
 #pragma unroll
     for (int q = 0; q < 4; ++q) {
       const __half2 mask = __hgt2(gpu::pair_of(activations[n].quadrants[q]), __half2{});
@@ -134,7 +127,7 @@ __global__ void __launch_bounds__(threads, blocks_per_multiprocessor)
     }
 
     const auto x1 = weights.hidden<0>(x0);
-    const HalfRows<n_outputs + n_harmonics> x2{gpu::to_half(weights.forward<1>(x1)[0]), harmonics};
+    const HalfRows<n_outputs + n_harmonics> x2{saturated(weights.forward<1>(x1)[0]), harmonics};
     const auto x3 = weights.hidden<2>(x2), x4 = weights.hidden<3>(x3);
     const FloatTile logits = weights.forward<4>(x4)[0];
 
@@ -151,7 +144,7 @@ __global__ void __launch_bounds__(threads, blocks_per_multiprocessor)
       of_density[half] = t ? 0 : delta_scale * sample.logit_gradient(of_rays[half]);
     }
 
-    const HalfRows<n_outputs> d4{to_delta(of_logits)};
+    const HalfRows<n_outputs> d4{saturated(of_logits)};
     part4.add(d4, x4, next_panels());
     const auto d3 = through_relu(weights.backward<4>(d4), x4);
     part3.add(d3, x3, next_panels());
@@ -159,7 +152,7 @@ __global__ void __launch_bounds__(threads, blocks_per_multiprocessor)
     part2.add(d2, x2, next_panels());
     FloatTile of_geometry = weights.backward<2, n_outputs>(d2)[0];
     of_geometry.values[0] += of_density[0], of_geometry.values[2] += of_density[1];
-    const HalfRows<n_outputs> d1{to_delta(of_geometry)};
+    const HalfRows<n_outputs> d1{saturated(of_geometry)};
     part1.add(d1, x1, next_panels());
     const auto d0 = through_relu(weights.backward<1>(d1), x1);
     part0.add(d0, x0, next_panels());
@@ -167,7 +160,7 @@ __global__ void __launch_bounds__(threads, blocks_per_multiprocessor)
     const FloatRows<n_features> of_features = weights.backward<0>(d0);
 #pragma unroll
     for (int k = 0; k < n_features / tile_size; ++k) {
-      const HalfTile rounded = to_delta(of_features[k]);
+      const HalfTile rounded = saturated(of_features[k]);
 #pragma unroll
       for (int q = 0; q < 4; ++q) {
         auto* pairs = reinterpret_cast<uint32_t*>(out.column<__half>(stored_column(0, k, q)));

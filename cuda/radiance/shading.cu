@@ -46,7 +46,7 @@ class Shader {
       }
     }
     const FloatTile outputs = weights_.forward<1>(weights_.hidden<0>(features_))[0];
-    geometry_ = gpu::to_half(outputs);
+    geometry_ = saturated(outputs);
     logit_ = own_row<0>(outputs);
   }
 

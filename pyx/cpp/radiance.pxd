@@ -12,8 +12,8 @@ cdef extern from "pixvox/radiance/trainer.h" namespace "pixvox::radiance" nogil:
         float step
         float near
         float min_transmittance
-        float density_bias
         int32_t resolution
+        float backdrop[4]
 
     struct Camera:
         int32_t width

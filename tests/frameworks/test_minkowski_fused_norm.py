@@ -488,7 +488,9 @@ def test_waiting_changes_no_bit(device, sample, passes, dtype):
 def test_blocks_leave_pytorch_no_norm_addition_or_relu(device, sample):
     net = blocks().to(device)
     for _ in range(2):
-        nodes, names = [net(ME.SparseTensor(*sample)).F.grad_fn], set()
+        # In some releases of PyTorch, a Python node does not keep its graph alive.
+        features = net(ME.SparseTensor(*sample)).F
+        nodes, names = [features.grad_fn], set()
         while nodes:
             names.add(type(nodes[-1]).__name__)
             nodes += [node for node, _ in nodes.pop().next_functions if node is not None]

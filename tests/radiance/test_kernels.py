@@ -47,7 +47,8 @@ def test_a_picture_is_the_integral_along_each_ray(device, rng, levels, lens):
     got = out.numpy().reshape(-1, 4).copy()
     got[:, :3] *= got[:, 3:]
     want = oracle_radiance.Model(field).render(*rays_of(camera))
-    assert want[:, 3].min() < 0.9 < 0.999 < want[:, 3].max()
+    # Only the scene of several levels has opaque pictures, and so a backdrop.
+    assert (want[:, 3].min() < 0.9) == (levels == 1)
     # Rounding may put a step on the other side of a cell's face.
     assert np.mean(np.abs(got - want).max(axis=1) < tolerance(device)) > 0.99
 

@@ -270,3 +270,26 @@ def test_a_small_thing_in_clear_pictures_is_not_lost(device):
 
     alpha = field.render(cameras[0])[..., 3]
     assert alpha[47:49, 47:49].min() > 0.5 > 0.05 > alpha[:40].max()
+
+
+def test_a_plain_backdrop_is_drawn_without_being_painted_into_space(device):
+    def over_green(view):
+        return View(view.camera, np.where(view.pixels[..., 3:], view.pixels[..., :3], green))
+
+    green, clear = np.uint8([10, 200, 30]), ball_scene()
+    bounds = Bounds((0, 0, 0), 1.0, 3)
+    scene = Scene(map(over_green, clear.views), map(over_green, clear.held_out), bounds)
+
+    field = fit(scene, steps=300, batch_size=8192, device=device)
+
+    assert field.psnr(scene.held_out) > 22
+    away = dataclasses.replace(field.camera, pose=field.camera.pose * [-1, 1, -1, 100])
+    np.testing.assert_allclose(field.render(away)[0, 0], [*green / 255, 1], atol=1e-6)
+
+
+def test_a_long_training_stays_finite(cuda):
+    scene = ball_scene(levels=3)
+
+    field = fit(scene, steps=10_000, batch_size=4096, device=cuda)
+
+    assert field.psnr(scene.views) > 30

@@ -46,7 +46,8 @@ PIXVOX_SHARED float random_fraction(uint64_t key, uint64_t counter) {
 }
 
 // A step's rays: each through a random pixel of a random view, over a random background. That
-// background teaches the field to be clear or opaque where the pictures are.
+// background teaches the field to be clear or opaque where the pictures are. Opaque pictures draw
+// it from their own borders, so that a plain backdrop need not be painted into space.
 struct DrawRays {
   Volume volume;
   const Camera* cameras;
@@ -67,6 +68,15 @@ struct DrawRays {
     Ray& ray = rays[index];
     ray.pixel = pixels[camera.first_pixel + int64_t{row} * camera.width + column];
     ray.background = random_bits(key, 3);
+    if (volume.backdrop[3] > 0) {
+      const Camera& other = cameras[below(n_cameras, 5)];
+      const int32_t width = other.width, height = other.height, at = below(width + height, 6);
+      const bool is_far_side = below(2, 7);
+      const int64_t border = at < width ? int64_t{is_far_side} * (height - 1) * width + at
+                                        : int64_t{at - width} * width + is_far_side * (width - 1);
+      if (const uint32_t seen = pixels[other.first_pixel + border]; seen != masked_pixel)
+        ray.background = seen;
+    }
     ray.course = {volume, camera.position, camera.direction(column, row), progress->step_length,
                   random_fraction(key, 4)};
     if (ray.pixel == masked_pixel) ray.course.n_steps = 0;

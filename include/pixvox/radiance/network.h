@@ -58,11 +58,12 @@ struct alignas(16) RayGradient {
 
 struct alignas(16) SavedSample {
   Channels reached;  // T c + C
-  float depth, weight;
+  float depth, depth_to_grow, weight;
   int32_t ray;
 
   PIXVOX_SHARED float logit_gradient(const RayGradient& of_ray) const {
-    return depth * (dot(of_ray.channels, reached) + of_ray.offset);
+    const float of_depth = dot(of_ray.channels, reached) + of_ray.offset;
+    return of_depth * (of_depth < 0 ? depth_to_grow : depth);
   }
   PIXVOX_SHARED float colour_gradient(float of_ray, float logit) const {
     const float colour = sigmoid(logit);

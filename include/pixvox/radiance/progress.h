@@ -39,8 +39,10 @@ struct Recipe {
   // Gradients fall with the square of the distance to a camera that is nearer than this. That
   // camera samples such space densely, and would otherwise fill it with floaters.
   float full_gradient_distance;
-  // A sample with less optical depth gets the gradient of this much. In mostly clear pictures the
-  // density first falls everywhere, and its true gradient would be too small to bring it back.
+  // A sample with less optical depth that should have more gets the gradient of this much. In
+  // mostly clear pictures the density first falls everywhere, and its true gradient would be too
+  // small to bring it back. The same in both directions would drive the logits of empty space to
+  // overflow.
   float min_gradient_depth;
   // A cell is occupied above the lesser of an opacity, and a share of the mean opacity.
   float max_threshold, threshold_share;

@@ -130,8 +130,12 @@ struct TracePicture {
   PIXVOX_SHARED int32_t* next_item() const { return next_ray; }
 
   PIXVOX_SHARED void shade(int32_t index, auto& shader, Tally&) const {
-    const Light light = trace(field, rays[index], shader, [](const Sample&) {});
+    Light light = trace(field, rays[index], shader, [](const Sample&) {});
     if (lanes::index()) return;
+    if (const float* behind = field.volume.backdrop; behind[3] > 0)
+      light = {
+          light.colour + greater(1 - light.opacity, 0.f) * Point{behind[0], behind[1], behind[2]},
+          1};
     const Point colour = (light.opacity < 1e-20f ? 0 : 1 / light.opacity) * light.colour;
     const float values[] = {colour.x, colour.y, colour.z, light.opacity};
     PIXVOX_UNROLL
@@ -181,6 +185,7 @@ struct TraceBatch {
       batch.samples[first + lanes::index()] = {
           {sample.before.colour + reaching * sample.colour, distance_before + reaching * s,
            spread_before + reaching * own_spread},
+          scale * sample.depth,
           scale * greater(sample.depth, recipe.min_gradient_depth),
           scale * w,
           index};

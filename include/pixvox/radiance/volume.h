@@ -26,8 +26,8 @@ struct Volume {
   float step;    // the length of a step through the inner cube
   float near;    // nothing closer to a camera is seen
   float min_transmittance;
-  float density_bias;  // added to the network's logarithm of the density
   int32_t resolution;  // of the occupancy grid; a multiple of 4
+  float backdrop[4];   // what a picture shows behind the field: opaque RGBA, or all zeros
 
   PIXVOX_SHARED float unit_scale() const { return 0.5f / (2 - 1 / extent); }
 
@@ -46,7 +46,7 @@ struct Volume {
   // Far away the density falls as the steps grow, so that one logit means about one opacity.
   PIXVOX_SHARED float density(float logit, Point p) const {
     const float stretch = greater(1.f, dot(p, p) * (1 / 3.f));
-    return quick_divide(quick_exp(lesser(logit + density_bias, 30.f)), stretch);
+    return quick_divide(quick_exp(lesser(logit, 30.f)), stretch);
   }
 
   // Cell (x * resolution + y) * resolution + z is bit cell % 32 of word cell / 32.

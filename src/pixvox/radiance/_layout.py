@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from pixvox import _core
-from pixvox._arguments import integer, number
+from pixvox._arguments import fraction, integer, items, number
 from pixvox.errors import ArgumentError
 from pixvox.fields import HashGrid
 from pixvox.fields._native import build_encoding
 from pixvox.radiance._bounds import Bounds
 from pixvox.radiance._camera import Camera
+from pixvox.radiance._view import View
 
 _N_LEVELS, _FEATURES_PER_LEVEL = 8, 4
 _COARSEST = 16
@@ -27,7 +28,6 @@ _MAX_LOG2_ENTRIES = 19
 # Along each side of the occupancy grid.
 _BOUNDED_CELLS, _UNBOUNDED_CELLS = 128, 192
 _MIN_TRANSMITTANCE = 1e-3
-_DENSITY_BIAS = 0.0
 # The near plane, as a share of the cameras' distance.
 _NEAR = 0.05
 
@@ -54,6 +54,19 @@ def typical_distance(cameras: Sequence[Camera], bounds: Bounds) -> float:
     return max(float(np.median(distances)), 1.0)
 
 
+def _backdrop(views: Sequence[View]) -> list[float]:
+    """Return the mean RGBA of the pictures' borders, or zeros if any pixel is not opaque."""
+    borders = []
+    for view in views:
+        counts = np.ones(view.pixels.shape[:2], bool) if view.mask is None else view.mask
+        if np.any(view.pixels[..., 3] < 255, where=counts):
+            return [0.0] * 4
+        edges = np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]
+        borders += [view.pixels[edge][counts[edge]] for edge in edges]
+    colours = np.concatenate(borders)
+    return list(map(float, colours.mean(axis=0) / 255)) if len(colours) else [0.0] * 4
+
+
 @dataclass(frozen=True, kw_only=True)
 class Layout:
     """All that a model's kernels need but its arrays. Lengths are in radii of the inner cube."""
@@ -64,7 +77,7 @@ class Layout:
     step: float
     near: float
     min_transmittance: float
-    density_bias: float
+    backdrop: Sequence[float]
 
     def __post_init__(self) -> None:
         number(self.per_level_scale, "per_level_scale", 1, 4)
@@ -74,11 +87,13 @@ class Layout:
         number(self.step, "step", 1e-4, 1)
         number(self.near, "near", 0)
         number(self.min_transmittance, "min_transmittance", 0, 0.5)
-        number(self.density_bias, "density_bias", -30, 30)
+        if len([fraction(value, "backdrop") for value in items(self.backdrop, "backdrop")]) != 4:
+            raise ArgumentError("backdrop is not red, green, blue and alpha")
 
     @classmethod
-    def resolving(cls, cameras: Sequence[Camera], bounds: Bounds, max_cells: int) -> Self:
-        """Return the layout that resolves what these cameras do."""
+    def resolving(cls, views: Sequence[View], bounds: Bounds, max_cells: int) -> Self:
+        """Return the layout that resolves what these views do."""
+        cameras = [view.camera for view in views]
         distance = typical_distance(cameras, bounds)
         focal = float(np.median([math.sqrt(camera.fx * camera.fy) for camera in cameras]))
         pixels = max(2 * focal / distance, _COARSEST)
@@ -94,7 +109,7 @@ class Layout:
             step=2 / min(_STEPS_PER_PIXEL * pixels, _MAX_STEPS),
             near=_NEAR * distance,
             min_transmittance=_MIN_TRANSMITTANCE,
-            density_bias=_DENSITY_BIAS,
+            backdrop=_backdrop(views),
         )
 
     def grid(self) -> HashGrid:

@@ -31,8 +31,8 @@ _MASKED = (1, 0, 0, 0)
 _SAMPLES_PER_CELL = 2
 _MIN_PERIOD, _MAX_PERIOD = 16, 64
 
-# Decay of the weights costs up to 1 dB in so short a training.
-_ADAM = Adam(non_matrix_learning_rate_factor=3, beta2=0.99, epsilon=1e-15, l2_reg=0)
+# The usual decay of 1e-6 costs up to 1 dB in so short a training.
+_ADAM = Adam(non_matrix_learning_rate_factor=3, beta2=0.99, epsilon=1e-15, l2_reg=1e-8)
 
 
 def _recipe(steps: int, camera_distance: float) -> dict[str, Any]:
@@ -105,7 +105,9 @@ class Trainer(FixedAttributes):
         batch_size -= batch_size % _BATCH_GRANULARITY
 
         cells_per_step = batch_size // _SAMPLES_PER_CELL
-        layout = Layout.resolving(cameras, bounds, round((_MAX_PERIOD * cells_per_step) ** (1 / 3)))
+        layout = Layout.resolving(
+            scene.views, bounds, round((_MAX_PERIOD * cells_per_step) ** (1 / 3))
+        )
         period = max(math.ceil(layout.cells**3 / cells_per_step), _MIN_PERIOD)
         view, span = central_view(cameras, bounds)
         description = Description(bounds=bounds, layout=layout, view=view, span=span)

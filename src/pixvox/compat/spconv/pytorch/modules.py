@@ -91,7 +91,9 @@ class SparseSequential(SparseModule):
         self.add_module(name, module)
 
     def forward(self, input: Any) -> Any:
-        modules, was_fused = [*self], False
+        # PyTorch 2.11 cannot trace the unpacking of a module.
+        modules: list[Any] = list(self._modules.values())
+        was_fused = False
         for module, following in zip(modules, [*modules[1:], None], strict=False):
             if was_fused:
                 was_fused = False
