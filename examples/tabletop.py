@@ -1,6 +1,6 @@
 """Photograph a still life, fit a radiance field to the pictures, and draw it from new places.
 
-python examples/tabletop.py --output docs/tabletop.png --orbit tabletop.webp
+python examples/tabletop.py --size 320 --output docs/tabletop.png
 """
 
 import argparse
