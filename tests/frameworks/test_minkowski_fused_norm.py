@@ -609,6 +609,7 @@ def test_any_part_may_be_compiled(device, sample, part):
     assert_like_pytorch(run, Layers().to(device), sample)
 
 
+@needs_fusing
 def test_distributed_data_parallel_gives_the_same_bits(device, sample, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     net = Layers().to(device)
