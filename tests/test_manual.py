@@ -13,6 +13,7 @@ from PIL import Image
 
 from pixvox._cli.subjects import Picture
 from pixvox.fields import Config
+from scene_support import write_images, write_transforms
 from support import ROOT, run_python
 
 PAGES = {
@@ -63,6 +64,9 @@ def test_the_pixvox_commands_run(tmp_path):
     pytest.importorskip("igl")
     trimesh.creation.box().export(tmp_path / "bunny.obj")
     Image.fromarray(np.full((30, 40, 3), 99, np.uint8)).save(tmp_path / "photo.jpg")
+    names = [f"{index}.png" for index in range(8)]
+    write_images(tmp_path / "scene", names)
+    write_transforms(tmp_path / "scene/transforms.json", names, x_fov=40)
 
     for words in (words for page in PAGES for words in commands(page, "pixvox")):
         briefly = ["--steps", "10"] if words[0] == "fit" else []
@@ -73,6 +77,7 @@ def test_the_pixvox_commands_run(tmp_path):
         "large.png",
         "bunny.png",
     }
+    assert Image.open(tmp_path / "orbit.webp").size == (16, 12)
 
 
 @pages_with("sh")
