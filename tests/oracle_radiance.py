@@ -41,9 +41,15 @@ class Model:
         features = grid_features(self.layout.grid(), self.contracted(points), table)
         geometry = (features @ w[0]).relu() @ w[1]
         joined = torch.cat([geometry, harmonics(4, (directions + 1) / 2)], dim=1)
-        colours = (((joined @ w[2]).relu() @ w[3]).relu() @ w[4])[:, :3].sigmoid()
+        logits = (((joined @ w[2]).relu() @ w[3]).relu() @ w[4])[:, :3]
+        colours = logits.sigmoid()
+        if logits.requires_grad:
+            # Towards grey, the sigmoid's slope counts as at least 0.03.
+            signs = logits.detach().sign()
+            boost = (0.03 / (colours * (1 - colours)).detach()).clamp(1, 1e100)
+            logits.register_hook(lambda slope: torch.where(slope * signs > 0, boost * slope, slope))
         stretch = (points.square().sum(dim=1) / 3).clamp(min=1)
-        return geometry[:, 0].exp() / stretch, colours
+        return self.layout.density_unit * geometry[:, 0].exp() / stretch, colours
 
     def course(self, origins, directions):
         """Return each ray's closest point, its reach, and the warped distance where it enters."""

@@ -12,6 +12,7 @@ cdef extern from "pixvox/radiance/trainer.h" namespace "pixvox::radiance" nogil:
         float step
         float near
         float min_transmittance
+        float density_unit
         int32_t resolution
         float backdrop[4]
 

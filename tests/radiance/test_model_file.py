@@ -104,6 +104,7 @@ def described(part, **members):
         (lambda _, tensors: tensors.update(occupancy=tensors["occupancy"][1:]), "occupancy is U8"),
         (described("layout", cells=30), "cells is 30"),
         (described("layout", step=0), "step is 0"),
+        (described("layout", density_unit=0), "density_unit is 0"),
         (described("layout", log2_entries=24), "params is F32"),
         (described("layout", novelty=1), "description is damaged"),
         (described("bounds", radius=-1), "radius is -1"),

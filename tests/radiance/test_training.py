@@ -272,6 +272,24 @@ def test_a_small_thing_in_clear_pictures_is_not_lost(device):
     assert alpha[47:49, 47:49].min() > 0.5 > 0.05 > alpha[:40].max()
 
 
+@pytest.mark.parametrize(("grey", "noise"), [(255, 0), (0, 0), (240, 3)])
+def test_a_small_thing_before_a_white_or_black_backdrop_is_not_lost(device, rng, grey, noise):
+    def over_backdrop(view):
+        backdrop = rng.normal(grey, noise, (64, 64, 3)).clip(0, 255).astype(np.uint8)
+        return View(view.camera, np.where(view.pixels[..., 3:], view.pixels[..., :3], backdrop))
+
+    cameras = [camera_at(index, size=(64, 64)) for index in range(28)]
+    clear = [view_of_ball(camera, centre=(0.5, 0, 0), radius=0.12) for camera in cameras]
+
+    field = fit(Scene(map(over_backdrop, clear[4:])), steps=600, batch_size=8192, device=device)
+
+    pixels = np.array([view.pixels for view in clear[:4]]) / 255
+    drawn = np.array([field.render(camera) for camera in cameras[:4]])
+    is_ball = pixels[..., 3] > 0
+    want, got = pixels[is_ball][:, :3], drawn[is_ball][:, :3]
+    assert np.square(got - want).sum() < 0.5 * np.square(grey / 255 - want).sum()
+
+
 def test_a_plain_backdrop_is_drawn_without_being_painted_into_space(device):
     def over_green(view):
         return View(view.camera, np.where(view.pixels[..., 3:], view.pixels[..., :3], green))

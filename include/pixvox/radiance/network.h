@@ -57,6 +57,10 @@ struct alignas(16) RayGradient {
 };
 
 struct alignas(16) SavedSample {
+  // Mostly white or black pictures first saturate the sigmoid everywhere, and its true slope would
+  // be too small to bring a colour back.
+  static constexpr float min_slope_to_grey = 0.03f;
+
   Channels reached;  // T c + C
   float depth, depth_to_grow, weight;
   int32_t ray;
@@ -66,8 +70,8 @@ struct alignas(16) SavedSample {
     return of_depth * (of_depth < 0 ? depth_to_grow : depth);
   }
   PIXVOX_SHARED float colour_gradient(float of_ray, float logit) const {
-    const float colour = sigmoid(logit);
-    return weight * of_ray * colour * (1 - colour);
+    const float colour = sigmoid(logit), slope = colour * (1 - colour);
+    return weight * of_ray * (of_ray * logit > 0 ? greater(slope, min_slope_to_grey) : slope);
   }
 };
 

@@ -26,6 +26,7 @@ struct Volume {
   float step;    // the length of a step through the inner cube
   float near;    // nothing closer to a camera is seen
   float min_transmittance;
+  float density_unit;  // the density at a logit of 0
   int32_t resolution;  // of the occupancy grid; a multiple of 4
   float backdrop[4];   // what a picture shows behind the field: opaque RGBA, or all zeros
 
@@ -46,7 +47,7 @@ struct Volume {
   // Far away the density falls as the steps grow, so that one logit means about one opacity.
   PIXVOX_SHARED float density(float logit, Point p) const {
     const float stretch = greater(1.f, dot(p, p) * (1 / 3.f));
-    return quick_divide(quick_exp(lesser(logit, 30.f)), stretch);
+    return quick_divide(density_unit * quick_exp(lesser(logit, 30.f)), stretch);
   }
 
   // Cell (x * resolution + y) * resolution + z is bit cell % 32 of word cell / 32.

@@ -28,6 +28,9 @@ _MAX_LOG2_ENTRIES = 19
 # Along each side of the occupancy grid.
 _BOUNDED_CELLS, _UNBOUNDED_CELLS = 128, 192
 _MIN_TRANSMITTANCE = 1e-3
+# Space starts nearly clear. A thick haze takes on the colour of most pixels so fast that a small
+# subject's colours are never learnt.
+_DENSITY_UNIT = 0.05
 # The near plane, as a share of the cameras' distance.
 _NEAR = 0.05
 
@@ -78,6 +81,7 @@ class Layout:
     near: float
     min_transmittance: float
     backdrop: Sequence[float]
+    density_unit: float = 1
 
     def __post_init__(self) -> None:
         number(self.per_level_scale, "per_level_scale", 1, 4)
@@ -87,6 +91,7 @@ class Layout:
         number(self.step, "step", 1e-4, 1)
         number(self.near, "near", 0)
         number(self.min_transmittance, "min_transmittance", 0, 0.5)
+        number(self.density_unit, "density_unit", 1e-6, 1)
         if len([fraction(value, "backdrop") for value in items(self.backdrop, "backdrop")]) != 4:
             raise ArgumentError("backdrop is not red, green, blue and alpha")
 
@@ -110,6 +115,7 @@ class Layout:
             near=_NEAR * distance,
             min_transmittance=_MIN_TRANSMITTANCE,
             backdrop=_backdrop(views),
+            density_unit=_DENSITY_UNIT,
         )
 
     def grid(self) -> HashGrid:
