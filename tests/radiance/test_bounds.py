@@ -2,10 +2,12 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import pixvox as pv
 from pixvox.radiance import Bounds, Camera, Scene, View, load_scene
 from pixvox.radiance._framing import derive_bounds
+from radiance_support import camera_at, view_of_ball
 from scene_support import dome, pose_towards, write_images, write_transforms
 
 OPAQUE = np.zeros((32, 32, 3), np.uint8)
@@ -70,6 +72,59 @@ def test_one_level_holds_all_that_every_camera_sees_of_a_cut_out(rng):
 
     assert bounds.levels == 1
     assert 0.75 * bounds.radius < np.abs(points - bounds.centre).max() <= bounds.radius
+
+
+def views_of_balls(*centres, backdrop=None, cameras=range(20), **lens):
+    views = []
+    for index in cameras:
+        camera = camera_at(index, size=(128, 128), **lens)
+        pixels = np.max([view_of_ball(camera, each, radius=0.05).pixels for each in centres], 0)
+        if backdrop is not None:
+            pixels = np.where(pixels[..., 3:], pixels[..., :3], np.uint8(backdrop))
+        views.append(View(camera, pixels))
+    return views
+
+
+@pytest.mark.parametrize("backdrop", [None, 0, 255])
+@pytest.mark.parametrize("lens", [{}, {"distortion": (0.3,)}, {"lens": "fisheye"}])
+@pytest.mark.parametrize("centres", [[(0.8, 0, 0.2)], [(0.2, 0, 0), (0, 0.1, 0.2)]])
+def test_a_small_subject_gets_a_small_cube_that_holds_it(backdrop, lens, centres):
+    bounds = Scene(views_of_balls(*centres, backdrop=backdrop, **lens)).bounds
+
+    reach = np.abs(np.subtract(centres, bounds.centre)).max() + 0.05
+    assert reach < bounds.radius < 6 * reach
+    assert bounds.levels == 1
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: views_of_balls((0, 0, 0), (1, 0, 0)),
+        lambda: views_of_balls((0, 0, 0), cameras=[0, 0.02, 0.04]),
+        lambda: views_of_balls((0, 0, 0), backdrop=9) + views_of(dome(1)),
+        lambda: [
+            View(v.camera, v.pixels, np.tri(128, dtype=bool)) for v in views_of_balls((0,) * 3)
+        ],
+    ],
+    ids=["far apart", "from one side", "two backdrops", "masked"],
+)
+def test_silhouettes_that_leave_room_for_doubt_change_nothing(make):
+    views = make()
+    assert Scene(views).bounds == derive_bounds(views)
+
+
+def test_a_stated_box_shrinks_to_a_small_subject(tmp_path):
+    views = views_of_balls((0.5, 0, 0))
+    names = [f"{index}.png" for index in range(len(views))]
+    for name, view in zip(names, views, strict=True):
+        Image.fromarray(view.pixels).save(tmp_path / name)
+    poses = [view.camera.pose for view in views]
+    path = write_transforms(tmp_path / "a.json", names, poses, x_fov=45, aabb_scale=16)
+
+    bounds = load_scene(path).bounds
+
+    assert bounds.centre == pytest.approx((0.5, 0, 0), abs=0.01)
+    assert (0.05 < bounds.radius < 0.3, bounds.levels) == (True, 1)
 
 
 def test_a_transparent_sky_leaves_the_background_its_levels():

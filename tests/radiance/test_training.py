@@ -272,6 +272,18 @@ def test_a_small_thing_in_clear_pictures_is_not_lost(device):
     assert alpha[47:49, 47:49].min() > 0.5 > 0.05 > alpha[:40].max()
 
 
+def test_a_thing_of_a_few_pixels_is_not_lost(device):
+    cameras = [camera_at(index, size=(256, 256)) for index in range(26)]
+    views = [view_of_ball(camera, centre=(0.5, 0, 0), radius=0.025) for camera in cameras]
+
+    field = fit(Scene(views[2:]), device=device)
+
+    for view in views[:2]:
+        alpha, is_ball = field.render(view.camera)[..., 3], view.pixels[..., 3] > 0
+        assert alpha[is_ball].mean() > 0.5
+        assert alpha[~is_ball].sum() < is_ball.sum()
+
+
 @pytest.mark.parametrize(("grey", "noise"), [(255, 0), (0, 0), (240, 3)])
 def test_a_small_thing_before_a_white_or_black_backdrop_is_not_lost(device, rng, grey, noise):
     def over_backdrop(view):
@@ -280,8 +292,9 @@ def test_a_small_thing_before_a_white_or_black_backdrop_is_not_lost(device, rng,
 
     cameras = [camera_at(index, size=(64, 64)) for index in range(28)]
     clear = [view_of_ball(camera, centre=(0.5, 0, 0), radius=0.12) for camera in cameras]
+    scene = Scene(map(over_backdrop, clear[4:]), bounds=Bounds((0, 0, 0), 1.25, 5))
 
-    field = fit(Scene(map(over_backdrop, clear[4:])), steps=600, batch_size=8192, device=device)
+    field = fit(scene, steps=600, batch_size=8192, device=device)
 
     pixels = np.array([view.pixels for view in clear[:4]]) / 255
     drawn = np.array([field.render(camera) for camera in cameras[:4]])

@@ -16,6 +16,7 @@ from pixvox.radiance._bounds import Bounds
 from pixvox.radiance._camera import MAX_SIDE, Camera
 from pixvox.radiance._capture import Capture, Frame
 from pixvox.radiance._photographs import read_camera, read_view
+from pixvox.radiance._silhouettes import tightened
 from pixvox.radiance._view import View
 
 __all__ = ["Bounds", "Scene", "View", "image_files", "is_scene", "load_cameras", "load_scene"]
@@ -40,8 +41,10 @@ class Scene:
         self.views, self.held_out = _checked(views, "views"), _checked(held_out, "held_out")
         if not self.views:
             raise ArgumentError("views is empty; expected at least one view to train on")
-        self.bounds = _framing.derive_bounds(self.views) if bounds is None else bounds
-        require_instance(self.bounds, "bounds", Bounds)
+        if bounds is None:
+            bounds = tightened(_framing.derive_bounds(self.views), self.views)
+        require_instance(bounds, "bounds", Bounds)
+        self.bounds = bounds
 
     def __repr__(self) -> str:
         return (
@@ -137,7 +140,7 @@ def _bounds(source: Path, capture: Capture, views: Sequence[View]) -> Bounds:
             "so the bounds come from the cameras",
         )
         bounds = _framing.derive_bounds(views)
-    return dataclasses.replace(bounds, up=capture.up or bounds.up)
+    return dataclasses.replace(tightened(bounds, views), up=capture.up or bounds.up)
 
 
 def load_scene(path: FilePath, *, hold_out: int | None = None) -> Scene:
