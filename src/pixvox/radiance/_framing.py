@@ -12,7 +12,14 @@ import numpy as np
 
 from pixvox.radiance._bounds import MAX_LEVELS, Bounds
 from pixvox.radiance._camera import Camera
-from pixvox.radiance._vectors import Floats, lengths, normalised
+from pixvox.radiance._vectors import (
+    Floats,
+    least_spread,
+    lengths,
+    nearest_point,
+    normalised,
+    projections_across,
+)
 from pixvox.radiance._view import View
 
 # By custom, the subjects of NeRF's synthetic scenes lie within this distance of the origin.
@@ -69,15 +76,13 @@ def _up(rig: _Rig) -> Floats:
 
 def _convergence(rig: _Rig, least_degrees: float) -> Floats | None:
     """Return the point nearest the cameras' axes, if they fan out and most views hold it."""
-    across = np.eye(3) - rig.forward[:, :, None] * rig.forward[:, None, :]
-    if np.linalg.eigvalsh(across.mean(axis=0))[0] < math.sin(math.radians(least_degrees)) ** 2:
+    across = projections_across(rig.forward)
+    if least_spread(across) < math.sin(math.radians(least_degrees)) ** 2:
         return None
     # Reweighted least squares, in which an axis that misses by far counts for little.
     weights = np.ones(len(across))
     for _ in range(30):
-        weighted = weights[:, None, None] * across
-        moment = np.einsum("cij,cj->i", weighted, rig.positions)
-        target = np.asarray(np.linalg.lstsq(weighted.sum(axis=0), moment, rcond=None)[0])
+        target = nearest_point(rig.positions, weights[:, None, None] * across)
         misses = lengths(np.einsum("cij,cj->ci", across, target - rig.positions))
         tolerance = 0.1 * rig.distance(target)
         if tolerance == 0:

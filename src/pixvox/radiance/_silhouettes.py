@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 
 from pixvox.radiance._bounds import Bounds
 from pixvox.radiance._camera import Camera
-from pixvox.radiance._vectors import Floats, lengths, normalised
+from pixvox.radiance._vectors import (
+    Floats,
+    least_spread,
+    lengths,
+    nearest_point,
+    normalised,
+    projections_across,
+)
 from pixvox.radiance._view import View
 from pixvox.rays import camera_rays
 
@@ -62,11 +69,10 @@ def tightened(bounds: Bounds, views: Sequence[View]) -> Bounds:
         return bounds
 
     eyes, rays = np.array(positions), np.array(corners)
-    axes = normalised(rays.mean(axis=1))
-    across = np.eye(3) - axes[:, :, None] * axes[:, None, :]
+    across = projections_across(normalised(rays.mean(axis=1)))
     # In whichever direction a point lies from the centre, some view sees this much of the distance.
-    foreshortening = math.sqrt(max(np.linalg.eigvalsh(across.mean(axis=0))[0], 0))
-    centre = np.linalg.lstsq(across.sum(axis=0), np.einsum("cij,cj->i", across, eyes), None)[0]
+    foreshortening = math.sqrt(max(least_spread(across), 0))
+    centre = nearest_point(eyes, across)
     offsets = (centre - eyes)[:, None]
     reach = _PERSPECTIVE_MARGIN * lengths(np.cross(offsets, rays)).max()
     if not (reach < largest * foreshortening and ((offsets * rays).sum(axis=2) > 0).all()):

@@ -39,3 +39,19 @@ def lengths(vectors: Floats) -> Floats:
 
 def normalised(vectors: Floats) -> Floats:
     return vectors / lengths(vectors)[..., None]
+
+
+def projections_across(directions: Floats) -> Floats:
+    """Return the matrices ``(n, 3, 3)`` that remove a vector's part along each unit direction."""
+    return np.asarray(np.eye(3) - directions[:, :, None] * directions[:, None, :])
+
+
+def least_spread(projections: Floats) -> float:
+    """Return the lines' mean squared sine to the direction that they are most nearly along."""
+    return float(np.linalg.eigvalsh(projections.mean(axis=0))[0])
+
+
+def nearest_point(origins: Floats, projections: Floats) -> Floats:
+    """Return the point nearest to lines, by least squares. Scale a projection to weight a line."""
+    moment = np.einsum("cij,cj->i", projections, origins)
+    return np.asarray(np.linalg.lstsq(projections.sum(axis=0), moment, rcond=None)[0])
