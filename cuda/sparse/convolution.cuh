@@ -50,6 +50,29 @@ PIXVOX_SHARED int channel_at(int column) {
   return column / 32 * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2;
 }
 
+// The weights of inputs input_at(0) to input_at(N - 1), for one offset and output. All their loads
+// are in flight at once. The weights are not f64.
+template <int N, class InputAt>
+__device__ Pack<float, N> load_weights(const Weights& weights, int offset, int output,
+                                       InputAt input_at) {
+  Pack<float, N> values;
+  const auto load = [&]<class T>(T) {
+    const T* first = static_cast<const T*>(weights.data) +
+                     weights.index_of(offset, 0, lesser(output, weights.outputs - 1));
+    T stored[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i)
+      stored[i] = __ldg(first + lesser(input_at(i), weights.inputs - 1) * weights.input_pitch);
+#pragma unroll
+    for (int i = 0; i < N; ++i)
+      values[i] = input_at(i) < weights.inputs && output < weights.outputs ? widened(stored[i]) : 0;
+  };
+  weights.dtype == DType::f32   ? load(float{})
+  : weights.dtype == DType::f16 ? load(__half{})
+                                : load(__nv_bfloat16{});
+  return values;
+}
+
 // The epilogue: adds the bias to a row of a warp's sums, applies the activation, and stores it from
 // channel `first` on. `half` is 0 or 1, for the lane's upper or lower row of the tiles.
 template <class T, int Count>

@@ -8,8 +8,7 @@ using namespace gpu;
 using namespace gpu::hopper;
 
 // wgmma reads 16-bit features from shared memory. f32 ones are loaded into registers and split into
-// `Parts` bf16 values: three hold all of an f32, and two hold more than TF32 does. A step is 128
-// bytes of input channels, and fills one pipeline stage.
+// `Parts` bf16 values. A step is 128 bytes of input channels, and fills one pipeline stage.
 template <class Value, int Parts, int Width, int Producers, int Stages, int BlocksPerSm>
 struct Policy {
   using T = Value;
@@ -53,37 +52,40 @@ struct Layout {
   int steps, column_blocks;
   float* bias;
   char* weights;  // a panel for each [column block, offset, step]
+  int jobs;
 };
 
 // Casts and pads the weights and the bias, and stores each step's weights exactly as a stage holds
-// them, so that one bulk copy loads them. A thread writes 16 bytes.
-// Floor: the weights read and written once.
+// them, so that one bulk copy loads them. A thread takes 8 inputs of one output, and a warp lies
+// along whichever axis is contiguous. Floor: the weights read and written once.
 template <class P>
 __global__ void stage_weights(Weights weights, Layout layout, int64_t count) {
+  constexpr int pieces = P::step_channels / 8;
   if (first_index() < layout.column_blocks * P::width)
     layout.bias[first_index()] = weights.bias_at<float>(first_index());
   for (int64_t index = first_index(); index < count; index += index_stride()) {
-    const uint32_t whole_row = index / P::weight_pieces, panel = whole_row / P::width;
-    const int piece = index % P::weight_pieces, row = whole_row % P::width;
-    const int offset = panel / layout.steps % weights.offsets,
-              first = panel % layout.steps * P::step_channels;
-    const int output = channel_at(panel / layout.steps / weights.offsets * P::width + row);
+    const uint32_t panel = index / (P::width * pieces), within = index % (P::width * pieces);
+    // Two pieces make a sector, which is written whole.
+    const bool is_along_inputs = weights.input_pitch == 1;
+    const int piece = is_along_inputs ? within % pieces : within / (2 * P::width) * 2 + within % 2;
+    const int column = is_along_inputs ? within / pieces : within / 2 % P::width;
+    const int row = channel_at(column), first = panel % layout.steps * P::step_channels;
+    Pack<float, 8> values = load_weights<8>(
+        weights, panel / layout.steps % weights.offsets,
+        panel / layout.steps / weights.offsets * P::width + column,
+        [&](int i) { return first + (P::parts == 1 ? 8 * piece + i : 2 * piece + channel_at(i)); });
     char* to = layout.weights + int64_t{panel} * P::weight_bytes;
-    Pack<float, 8> values;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      values[i] = weights.at<float>(
-          offset, first + (P::parts == 1 ? 8 * piece + i : channel_at(piece % 4 * 8 + i)), output);
-      for (int earlier = 0; P::parts > 1 && earlier < piece / 4; ++earlier)
-        values[i] -= widened(convert<__nv_bfloat16>(values[i]));
-    }
     if constexpr (P::parts == 1) {
       store_rounded<typename P::T>(to + panel_offset(row, piece), 0, values);
     } else {
       const SharedMatrix matrix = split_weights_at<P>(0);
-      store_rounded<__nv_bfloat16>(
-          to + row / 8 * matrix.row_stride + piece * matrix.column_stride + row % 8 * 16, 0,
-          values);
+      to += row / 8 * matrix.row_stride + piece * matrix.column_stride + row % 8 * 16;
+#pragma unroll
+      for (int part = 0; part < P::parts; ++part, to += pieces * matrix.column_stride) {
+        store_rounded<__nv_bfloat16>(to, 0, values);
+#pragma unroll
+        for (float& value : values.values) value -= widened(convert<__nv_bfloat16>(value));
+      }
     }
   }
 }
@@ -98,10 +100,10 @@ __device__ void multiply_whole(FloatTile (&sums)[Count], uint32_t features, uint
     multiply_panels<typename P::T, false>(sums, left + 2 * i, right + 2 * i);
 }
 
-// Starts product = features * weights for one step in f32, as products of their bf16 parts.
-template <class P, int Count>
-__device__ void multiply_parts(FloatTile (&product)[Count], uint32_t features, uint32_t weights) {
-  TypedTile<float> left[2];
+// This warp's rows of a warpgroup's panel of f32 features.
+template <int Parts>
+__device__ LeftParts<Parts> load_parts(uint32_t features) {
+  LeftParts<Parts> left;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const int row = threadIdx.x / warp_size % 4 * tile_size + quadrant_row(i % 2);
@@ -110,93 +112,89 @@ __device__ void multiply_parts(FloatTile (&product)[Count], uint32_t features, u
                  : "=f"(four.x), "=f"(four.y), "=f"(four.z), "=f"(four.w)
                  : "r"(features + panel_offset(row, lane() % 4 * 2 + i / 2))
                  : "memory");
-    left[i / 2].set<P::parts - 1>(i % 2, four.x, four.y);
-    left[i / 2].set<P::parts - 1>(i % 2 + 2, four.z, four.w);
+    left.set(i / 2, i % 2, four.x, four.y);
+    left.set(i / 2, i % 2 + 2, four.z, four.w);
   }
-  // All parts must be in their registers before the first product starts.
-#pragma unroll
-  for (int i = 0; i < 8 * P::parts; ++i)
-    asm volatile("" : "+r"(left[i % 2].parts[i / 8].quadrants[i / 2 % 4])::"memory");
-  const auto right = [matrix = split_weights_at<P>(weights)](int part, int depth) {
-    return warpgroup::describe<false>(matrix, 0, 2 * part + depth);
+  return left;
+}
+
+// 128 sorted rows by `P::width` output channels.
+struct Job {
+  int first_row, column_block;
+  uint4 masks;
+
+  __device__ uint32_t mask(int tile) const {
+    return tile == 0 ? masks.x : tile == 1 ? masks.y : tile == 2 ? masks.z : masks.w;
+  }
+  __device__ uint32_t offsets() const { return masks.x | masks.y | masks.z | masks.w; }
+};
+
+// Calls visit(job) for each of this block's jobs. The first jobs are the longest, so the blocks
+// take every other round in reverse.
+template <class P, class Visit>
+__device__ void for_each_job(const Convolve& op, const Layout& layout, Visit visit) {
+  const auto job_at = [&](int round) {
+    const int index = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+    if (index >= layout.jobs) return Job{-1};
+    const int rows = index / layout.column_blocks;
+    return Job{rows * P::rows, index % layout.column_blocks,
+               __ldg(reinterpret_cast<const uint4*>(op.tiles.masks) + rows)};
   };
-  warpgroup::begin();
-  // The smallest terms go first.
-  multiply_tile<false>(product, left[0].parts[0], right(P::parts - 1, 0));
-#pragma unroll
-  for (int order = P::parts - 1; order >= 0; --order) {
-#pragma unroll
-    for (int i = order == P::parts - 1; i < 2 * (order + 1); ++i)
-      multiply_tile<true>(product, left[i % 2].parts[i / 2], right(order - i / 2, i % 2));
+  Job next = job_at(0);
+  for (int round = 1; next.first_row >= 0; ++round) {
+    const Job job = next;
+    next = job_at(round);
+    visit(job);
   }
 }
 
-// A producer warp's loop. It takes every `producers`-th step of the block, bulk-copies that step's
-// weights and gathers its feature rows.
+// A producer warp's part of a job. It takes every `producers`-th step of the block, from `step` on,
+// bulk-copies that step's weights and gathers its feature rows.
 template <class P>
-__device__ void produce(const Convolve& op, const Layout& layout, typename P::Pipeline pipeline,
-                        int producer, const uint32_t (&masks)[P::tiles], uint32_t offsets,
-                        int64_t first_row, int column_block) {
-  pipeline.advance(producer);
-  for (int step = producer; offsets; offsets &= offsets - 1, step -= layout.steps) {
+__device__ void produce(const Convolve& op, const Layout& layout, typename P::Pipeline& pipeline,
+                        const Job& job, int& step) {
+  for (uint32_t offsets = job.offsets(); offsets; offsets &= offsets - 1, step -= layout.steps) {
     if (step >= layout.steps) continue;
     const int offset = __ffs(offsets) - 1;
-    const int32_t* table = op.tiles.rows + offset * op.tiles.length + first_row + lane();
+    const int32_t* table = op.tiles.rows + offset * op.tiles.length + job.first_row + lane();
     int32_t rows[P::tiles];
 #pragma unroll
     for (int i = 0; i < P::tiles; ++i)
-      rows[i] = masks[i] >> offset & 1 ? __ldg(table + i * Tiles::tile_rows) : -1;
+      rows[i] = job.mask(i) >> offset & 1 ? __ldg(table + i * Tiles::tile_rows) : -1;
     for (; step < layout.steps; step += pipeline.producers) {
       pipeline.produce([&](uint32_t stage, Barrier full) {
         const int64_t panel =
-            (int64_t{column_block} * op.weights.offsets + offset) * layout.steps + step;
+            (int64_t{job.column_block} * op.weights.offsets + offset) * layout.steps + step;
         if (lane() == 0)
           full.arrive_with_bulk_copy(stage + P::feature_bytes,
                                      layout.weights + panel * P::weight_bytes, P::weight_bytes);
 #pragma unroll
         for (int i = 0; i < P::tiles; ++i) {
-          if ((masks[i] | masks[i ^ 1]) >> offset & 1)
+          if ((job.mask(i) | job.mask(i ^ 1)) >> offset & 1)
             gather_panel<typename P::T>(stage + i * Tiles::tile_rows * panel_row_bytes, op.in,
                                         rows[i], step * P::step_channels);
         }
       });
     }
   }
-  wait_for_copies();
 }
 
-// out[q] = bias + the sum over j of in[table[j, q]] * weights[j].
-// A block takes 128 sorted rows by `P::width` output channels, and steps through the input channels
-// of each offset that any of those rows has. Producer warps fill the pipeline. Two consumer
-// warpgroups each multiply 64 of the rows, and skip the offsets that those lack.
-// Floor: the larger of the padded products, and the gathered rows and weights read from L2.
+// A consumer warpgroup's part of a job: 64 of the rows. It skips the offsets that those lack.
 template <class P>
-__global__ void __launch_bounds__(P::Pipeline::threads, P::blocks_per_sm)
-    convolve(const __grid_constant__ Convolve op, const __grid_constant__ Layout layout) {
-  const int column_block = blockIdx.x % layout.column_blocks, warp = warp_in_block(),
-            group = warp / 4;
-  const int64_t first_row = int64_t{blockIdx.x / layout.column_blocks} * P::rows;
-  uint32_t masks[P::tiles], offsets = 0, own_offsets = 0;
-#pragma unroll
-  for (int i = 0; i < P::tiles; ++i) {
-    masks[i] = __ldg(&op.tiles.mask(0, first_row / Tiles::tile_rows + i));
-    offsets |= masks[i];
-    if (i / 2 == group) own_offsets |= masks[i];
-  }
-  auto pipeline = P::Pipeline::set_up(1);
-  if (group >= P::groups)
-    return produce<P>(op, layout, pipeline, warp - 4 * P::groups, masks, offsets, first_row,
-                      column_block);
-
-  const int32_t* order = op.tiles.order + first_row + warp * tile_size + lane() / 4;
-  const int32_t upper_row = __ldg(order), lower_row = __ldg(order + 8);
+__device__ void consume(const Convolve& op, const Layout& layout, typename P::Pipeline& pipeline,
+                        const Job& job, int warp) {
+  const int group = warp / 4, first_channel = job.column_block * P::width;
+  const int position = job.first_row + warp * tile_size + lane() / 4;
+  const int32_t upper_row = __ldg(op.tiles.order + position),
+                lower_row = __ldg(op.tiles.order + position + 8);
   // The shuffles tell the compiler that a warp never diverges around its products.
-  offsets = __shfl_sync(whole_warp, offsets, 0);
-  own_offsets = __shfl_sync(whole_warp, own_offsets, 0);
+  const uint32_t own_offsets =
+      __shfl_sync(whole_warp, group ? job.masks.z | job.masks.w : job.masks.x | job.masks.y, 0);
   FloatTile sums[P::width / tile_size] = {};
   [[maybe_unused]] FloatTile product[P::width / tile_size] = {};
   const uint32_t own_panel = group * group_rows * panel_row_bytes;
-  for (; offsets; offsets &= offsets - 1) {
+  for (uint32_t offsets = __shfl_sync(whole_warp, job.offsets(), 0); offsets;
+       offsets &= offsets - 1) {
     const bool is_needed = own_offsets & offsets & -offsets;
     for (int step = 0; step < layout.steps; ++step) {
       if constexpr (P::parts == 1) {
@@ -205,23 +203,42 @@ __global__ void __launch_bounds__(P::Pipeline::threads, P::blocks_per_sm)
         });
       } else {
         pipeline.consume(product, is_needed, [&](uint32_t stage) {
-          multiply_parts<P>(product, stage + own_panel, stage + P::feature_bytes);
+          const SharedMatrix weights = split_weights_at<P>(stage + P::feature_bytes);
+          multiply_parts<false>(product, load_parts<P::parts>(stage + own_panel),
+                                [&](int part, int depth) {
+                                  return warpgroup::describe<false>(weights, 0, 2 * part + depth);
+                                });
         });
-        // Tensor cores round towards zero, so a long sum would drift if it stayed in them.
-        if (!is_needed) continue;
-#pragma unroll
-        for (int i = 0; i < P::width / 2; ++i)
-          sums[i / 8].values[i % 8] += product[i / 8].values[i % 8];
+        if (is_needed) add_product(sums, product);
       }
     }
   }
-  store_row<typename P::T>(op, layout.bias, sums, 0, upper_row, column_block * P::width);
-  store_row<typename P::T>(op, layout.bias, sums, 1, lower_row, column_block * P::width);
+  store_row<typename P::T>(op, layout.bias, sums, 0, upper_row, first_channel);
+  store_row<typename P::T>(op, layout.bias, sums, 1, lower_row, first_channel);
   if constexpr (P::parts > 1) {
     for (int bad = !is_row_finite(sums, 0) | !is_row_finite(sums, 1) << 1; bad; bad &= bad - 1)
-      recompute_row(op, order - op.tiles.order + 8 * (__ffs(bad) - 1), column_block * P::width,
-                    P::width);
+      recompute_row(op, position + 8 * (__ffs(bad) - 1), first_channel, P::width);
+    __syncwarp();
   }
+}
+
+// out[q] = bias + the sum over j of in[table[j, q]] * weights[j].
+// A block steps through the input channels of each offset that any row of its job has. Producer
+// warps fill the pipeline, and two consumer warpgroups multiply.
+// Floor: the larger of the padded products, and the gathered rows and weights read from L2.
+template <class P>
+__global__ void __launch_bounds__(P::Pipeline::threads, P::blocks_per_sm)
+    convolve(const __grid_constant__ Convolve op, const __grid_constant__ Layout layout) {
+  const int warp = warp_in_block();
+  auto pipeline = P::Pipeline::set_up(1);
+  if (warp >= 4 * P::groups) {
+    int step = warp - 4 * P::groups;
+    pipeline.advance(step);
+    for_each_job<P>(op, layout,
+                    [&](const Job& job) { produce<P>(op, layout, pipeline, job, step); });
+    return wait_for_copies();
+  }
+  for_each_job<P>(op, layout, [&](const Job& job) { consume<P>(op, layout, pipeline, job, warp); });
 }
 
 }  // namespace
@@ -244,9 +261,14 @@ int64_t convolve_on_hopper(const Convolve& op, Gpu gpu, bool launches) {
     if (!launches) return;
     layout.weights = static_cast<char*>(op.scratch);
     layout.bias = reinterpret_cast<float*>(layout.weights + weight_bytes);
-    const unsigned blocks = op.tiles.length / P::rows * layout.column_blocks;
-    launch_kernel(stage_weights<P>, {blocks_for(weight_bytes / 16)}, gpu, op.weights, layout,
-                  weight_bytes / 16);
+    layout.jobs = op.tiles.length / P::rows * layout.column_blocks;
+    // Short jobs share a block, whose producers then run ahead into the next: up to a fifth faster.
+    // Long ones differ too much in length for a fixed division.
+    const bool is_persistent = op.weights.offsets * layout.steps <= 32;
+    const int resident = P::blocks_per_sm * gpu.properties.multiprocessors;
+    const unsigned blocks = is_persistent ? lesser(layout.jobs, resident) : layout.jobs;
+    const int64_t pieces = weight_bytes / (16 * P::parts);
+    launch_kernel(stage_weights<P>, {blocks_for(pieces)}, gpu, op.weights, layout, pieces);
     launch_kernel(convolve<P>, {blocks, P::Pipeline::threads, P::Pipeline::bytes}, gpu, op, layout);
   });
   return bytes;

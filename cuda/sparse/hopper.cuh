@@ -31,6 +31,8 @@ __device__ inline void wait_for_copies() { asm volatile("cp.async.wait_all;" :::
 // turns to fill a stage, and each of `Groups` consumer warpgroups reads every stage. If threads
 // read the stages, and not only the tensor cores, then every thread arrives for itself, and only
 // once its own accesses have ended: that is the order that compute-sanitizer can verify.
+// These were no faster on an H200: consumers that take turns (ping-pong), rows or weights
+// prefetched to L2, and weights multicast to a cluster of two blocks.
 template <int Groups, int Producers, int Stages, int StageBytes, bool IsReadByThreads = false>
 struct Pipeline {
   static constexpr int producers = Producers,
@@ -80,12 +82,12 @@ struct Pipeline {
   }
 
   // Waits for the next stage to be full, calls multiply(its address) to start products into `sums`,
-  // and marks it empty once they have ended.
+  // and marks it empty once they have ended. A producer publishes its own ordinary stores.
   template <int Count, class Multiply>
   __device__ void consume(FloatTile (&sums)[Count], bool is_needed, Multiply multiply) {
     full(slot).wait(parity);
     if (is_needed) {
-      warpgroup::publish_stores();
+      if (!IsReadByThreads) warpgroup::publish_stores();
       multiply(stage(slot));
       warpgroup::wait();
 #pragma unroll

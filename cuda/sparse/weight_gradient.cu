@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(P::threads, P::blocks_per_sm)
   if constexpr (is_compiled_here<Product>) {
     extern __shared__ __align__(16) char memory[];
     const BlockTile block_tile = tile_of_block(op, P::side, P::side);
-    const Splits::Split split = splits.find(op.pairs.starts, op.pairs.n_offsets, block_tile.split);
+    const Splits::Split split = find_split(splits, op.pairs, block_tile.split);
     const int warp = warp_in_block(), slice = warp / (P::down * P::across);
     const int left_channel = warp % P::down * P::left_tiles * tile_size;
     const int right_channel = warp / P::down % P::across * P::right_tiles * tile_size;
@@ -178,7 +178,8 @@ __global__ void __launch_bounds__(P::threads, P::blocks_per_sm)
 #pragma unroll
     for (int m = 0; m < P::left_tiles; ++m)
       if (slice == 0)
-        store_partial(op, block_tile, sums[m], left_channel + m * tile_size, right_channel);
+        store_sums<typename P::T>(op, block_tile, split, sums[m], left_channel + m * tile_size,
+                                  right_channel);
   }
 }
 
@@ -191,7 +192,7 @@ template <class T>
 __global__ void sum_split_simt(const __grid_constant__ WeightGradient op, Splits splits) {
   using Real = Arithmetic<T>;
   const BlockTile block_tile = tile_of_block(op, simt_side, simt_side);
-  const Splits::Split split = splits.find(op.pairs.starts, op.pairs.n_offsets, block_tile.split);
+  const Splits::Split split = find_split(splits, op.pairs, block_tile.split);
   const int input = block_tile.input + threadIdx.x / 16 * 4,
             output = block_tile.output + threadIdx.x % 16 * 4;
   const int inputs = op.in.channels, outputs = op.out_gradient.channels;
@@ -220,66 +221,6 @@ __global__ void sum_split_simt(const __grid_constant__ WeightGradient op, Splits
       out[int64_t{input + i / 4} * outputs + output + i % 4] = sums[i];
 }
 
-// One value of an f32 gradient without tensor cores, for the reasons at `recompute_row`.
-__device__ float recomputed(const WeightGradient& op, int offset, int64_t at) {
-  const auto value = [](const FeatureRows& from, int64_t row, int channel) {
-    return static_cast<const float*>(from.data)[row * from.pitch + channel];
-  };
-  const int input = at / op.out_gradient.channels, output = at % op.out_gradient.channels;
-  float sum = 0;
-  for (int pair = op.pairs.starts[offset]; pair < op.pairs.starts[offset + 1] && sum == sum;
-       ++pair) {
-    sum = fmaf(value(op.in, op.pairs.inputs[pair], input),
-               value(op.out_gradient, op.pairs.outputs[pair], output), sum);
-  }
-  return sum;
-}
-
-// `first_of`, with the warp's lanes sharing its divisions.
-__device__ int first_split_of(const Splits& splits, const int32_t* starts, int offset) {
-  int first = 0;
-  for (int earlier = lane(); earlier < offset; earlier += warp_size)
-    first += splits.of_offset(starts, earlier);
-#pragma unroll
-  for (int distance = warp_size / 2; distance; distance /= 2)
-    first += __shfl_xor_sync(whole_warp, first, distance);
-  return first;
-}
-
-// gradient[j] = the sum of the partial sums of offset j's splits. A block takes consecutive values
-// of one offset, `Values` for each thread, and each row of its threads every `blockDim.y`-th split.
-// Floor: reading the partial sums.
-template <class Real, int Values>
-__global__ void add_splits(const __grid_constant__ WeightGradient op, Splits splits) {
-  __shared__ Real parts[default_block_size];
-  const int offset = blockIdx.y;
-  const int first = first_split_of(splits, op.pairs.starts, offset),
-            count = splits.of_offset(op.pairs.starts, offset);
-  const int64_t size = op.matrix_size();
-  const auto at = [&](int i) {
-    return (int64_t{blockIdx.x} * Values + i) * blockDim.x + threadIdx.x;
-  };
-  Real sums[Values] = {};
-#pragma unroll(Values == 1 ? 4 : 2)
-  for (int split = threadIdx.y; split < count; split += blockDim.y) {
-    const Real* partial = static_cast<const Real*>(op.scratch) + (first + split) * size;
-#pragma unroll
-    for (int i = 0; i < Values; ++i) sums[i] += partial[lesser(at(i), size - 1)];
-  }
-  if constexpr (Values == 1) {
-    parts[threadIdx.y * blockDim.x + threadIdx.x] = sums[0];
-    __syncthreads();
-    if (threadIdx.y) return;
-    for (int y = 1; y < blockDim.y; ++y) sums[0] += parts[y * blockDim.x + threadIdx.x];
-  }
-#pragma unroll
-  for (int i = 0; i < Values; ++i) {
-    if (at(i) >= size) return;
-    if (op.dtype == DType::f32 && !isfinite(sums[i])) sums[i] = recomputed(op, offset, at(i));
-    op.set(offset, at(i), sums[i]);
-  }
-}
-
 Splits sum_splits(const WeightGradient& op, Gpu gpu, bool launches) {
   if (suits_hopper(op, gpu)) return sum_splits_on_hopper(op, gpu, launches);
   Splits splits;
@@ -305,16 +246,7 @@ int64_t scratch_bytes(const WeightGradient& op, Gpu gpu) {
 }
 
 void run(const WeightGradient& op, Gpu gpu) {
-  const Splits splits = sum_splits(op, gpu, true);
-  const int across = op.matrix_size() > 4096 ? default_block_size : warp_size;
-  // With several values for each thread, a block has one row of them.
-  with_constant<1, 4>(op.matrix_size() >= 1 << 15 ? 4 : 1, [&](auto values) {
-    const dim3 blocks(divide_up(op.matrix_size(), across * values), op.pairs.n_offsets);
-    with_arithmetic_type(op.dtype, [&]<class Real>(Real) {
-      launch_kernel(add_splits<Real, decltype(values)::value>,
-                    {blocks, across, 0, default_block_size / across}, gpu, op, splits);
-    });
-  });
+  add_partial_sums(op, sum_splits(op, gpu, true), gpu);
 }
 
 }  // namespace pixvox::sparse

@@ -100,6 +100,38 @@ def test_rows_on_both_sides_of_one_sorting_window(device, rng, dtype, side):
     assert torch.equal(sparse.to_dense(y).float().cpu(), want)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize(("inputs", "outputs", "size"), [(64, 64, 3), (96, 200, 2), (200, 96, 1)])
+def test_a_block_that_takes_several_tiles(cuda, rng, dtype, inputs, outputs, size):
+    check_conv(rng, cuda, dtype, cloud(rng, 70_001), inputs, outputs, size)
+
+
+@pytest.mark.parametrize("weight_dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_a_layer_so_wide_that_no_offset_is_split(cuda, rng, weight_dtype):
+    sites = cloud(rng, 600, density=0.9)
+    x = tensor_on(rng, sites, 1024, cuda, torch.bfloat16)
+    weight = random(rng, (27, 1024, 1024), cuda, weight_dtype)
+    tables = neighbours(sites, sites, cube(3, 3, 3))
+
+    y = sparse.conv(x, weight)
+
+    tolerance = TOLERANCES[torch.bfloat16]
+    check(rng, y.features, [x.features, weight], lambda f, w: convolve(f, w, tables), tolerance)
+
+
+def test_float32_gradients_keep_channels_of_any_magnitude(device, rng):
+    sites, scales = cloud(rng, 2000), torch.logspace(-12, 12, 96, device=device)
+    x = tensor_on(rng, sites, 96, device, torch.float32)
+    weight = random(rng, (27, 96, 96), device, torch.float32)
+
+    def slope(by_input, by_output):
+        y = sparse.conv(x.with_features(x.features * by_input), weight).features
+        return torch.autograd.grad(y, weight, x.features * by_output)[0]
+
+    scaled = slope(scales, scales.flip(0)).double() / scales[:, None] / scales.flip(0)
+    assert_close(scaled, slope(1, 1), TOLERANCES[torch.float32])
+
+
 @pytest.mark.parametrize("activation", ["relu", "leaky_relu", "gelu"])
 @pytest.mark.parametrize(
     ("dtype", "channels"), [(torch.float64, 5), (torch.float32, 24), (torch.float16, 64)]
@@ -204,7 +236,8 @@ def test_channelwise_convolution_matches_the_oracle(device, rng, dtype, n, chann
 
 
 @pytest.mark.parametrize(
-    ("dtype", "channels"), [(torch.float32, 32), (torch.float16, 32), (torch.float16, 128)]
+    ("dtype", "channels"),
+    [(torch.float32, 32), (torch.float32, 96), (torch.float16, 32), (torch.float16, 128)],
 )
 def test_results_and_gradients_repeat_exactly(device, rng, dtype, channels):
     sites = torch.tensor(cloud(rng, 30_000), device=device)

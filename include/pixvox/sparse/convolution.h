@@ -22,12 +22,16 @@ struct Weights {
   int64_t offset_pitch, input_pitch, output_pitch;  // in elements
   bool is_mirrored;  // the table's offset j is the weights' `offsets - 1 - j`
 
+  PIXVOX_SHARED int64_t index_of(int offset, int input, int output) const {
+    const int64_t stored = is_mirrored ? offsets - 1 - offset : offset;
+    return stored * offset_pitch + input * input_pitch + output * output_pitch;
+  }
+
   // Both are 0 past the last channel.
   template <class Real>
   PIXVOX_SHARED Real at(int offset, int input, int output) const {
     if (input >= inputs || output >= outputs) return 0;
-    const int64_t stored = is_mirrored ? offsets - 1 - offset : offset;
-    return read<Real>(data, stored * offset_pitch + input * input_pitch + output * output_pitch);
+    return read<Real>(data, index_of(offset, input, output));
   }
   template <class Real>
   PIXVOX_SHARED Real bias_at(int output) const {
@@ -70,13 +74,19 @@ struct WeightGradient {
 
   PIXVOX_SHARED int64_t matrix_size() const { return int64_t{in.channels} * out_gradient.channels; }
 
+  PIXVOX_SHARED int64_t index_of(int offset, int64_t row, int column) const {
+    return (is_interleaved ? row * pairs.n_offsets + offset : int64_t{offset} * in.channels + row) *
+               out_gradient.channels +
+           column;
+  }
+
   // `at` counts through one offset's matrix, row by row.
   template <class Real>
   PIXVOX_SHARED void set(int offset, int64_t at, Real value) const {
     int64_t i = offset * matrix_size() + at;
     if (is_interleaved) {
       const uint32_t columns = out_gradient.channels, row = static_cast<uint32_t>(at) / columns;
-      i = at + (int64_t{row} * (pairs.n_offsets - 1) + offset) * columns;
+      i = index_of(offset, row, at - int64_t{row} * columns);
     }
     if (gradient_dtype == DType::f64) {
       static_cast<double*>(gradient)[i] = value;
@@ -119,13 +129,14 @@ struct Splits {
   // run from `index` on. So all splits sweep the rows together, and find each other's rows in the
   // cache.
   struct Split {
-    int32_t begin, end, index, n_splits;
+    int32_t offset, begin, end, index, n_splits;
   };
   PIXVOX_SHARED Split find(const int32_t* starts, int n_offsets, int32_t split) const {
     Split found = {};
     for (int offset = 0; offset < n_offsets; ++offset) {
       const int32_t here = of_offset(starts, offset);
-      if (split >= 0 && split < here) found = {starts[offset], starts[offset + 1], split, here};
+      if (split >= 0 && split < here)
+        found = {offset, starts[offset], starts[offset + 1], split, here};
       split -= here;
     }
     return found;
