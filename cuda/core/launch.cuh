@@ -2,6 +2,8 @@
 // Indices are 64-bit and the loops stride over the grid, so no size is too large.
 #pragma once
 
+#include <unordered_map>
+
 #include "check.h"
 #include "driver.h"
 #include "pixvox/core/launch.h"
@@ -31,9 +33,17 @@ inline unsigned blocks_for(int64_t count, int threads = default_block_size) {
 // launch one kernel share it.
 inline void allow_shared_memory(const void* kernel, int64_t bytes, Gpu gpu) {
   if (bytes <= 48 * 1024) return;
+  // The call takes half as long as a launch, so a thread makes it once for each context.
+  thread_local std::unordered_map<const void*, unsigned long long> raised_in;
+  unsigned long long context;
+  check(PIXVOX_DRIVER(cuCtxGetId)(nullptr, &context), "identify the context");
+  if (const auto found = raised_in.find(kernel);
+      found != raised_in.end() && found->second == context)
+    return;
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              gpu.properties.shared_memory_per_block),
         "raise a kernel's shared memory limit");
+  raised_in[kernel] = context;
 }
 
 // A kernel that asks for dynamic shared memory must declare no static shared memory.
