@@ -98,8 +98,10 @@ def poisoned_allocations(deterministic_torch):
 
 @pytest.fixture
 def fused_norms(monkeypatch):
-    """The drop-ins' batch norm takes the GPU's path on the CPU too, and that of large inputs."""
+    """Batch norm and pointwise layers take the GPU's path, for large inputs, on the CPU too."""
     monkeypatch.setattr("pixvox.torch._held_rows.LEAST_BYTES_TO_RECOMPUTE", 0)
+    monkeypatch.setattr("pixvox.torch._row_product.LEAST_MULTIPLY_ADDS", 0)
+    monkeypatch.setattr("pixvox.torch._row_product.LEAST_CHANNELS", 1)
     monkeypatch.setattr("pixvox.torch._row_norm.REPLACES_ON_CPU", True)
 
 

@@ -42,6 +42,17 @@ void launch_convolution(const RowMap& map, FeatureRows in, const Layer& layer, b
                           rectifier, scratch.use(out)});
 }
 
+void launch_weight_gradient(const Pairs& pairs, const Layer& layer, FeatureRows upstream,
+                            bool allows_tf32, const Array& gradient, Scratch scratch) {
+  WeightGradient op{
+      pairs,    layer.in.view.dtype,   allows_tf32,         feature_rows(layer.in, scratch),
+      upstream, scratch.use(gradient), gradient.view.dtype, layer.has_outputs_first};
+  // With the two sides swapped the product comes out transposed, so its rows are written whole.
+  if (layer.has_outputs_first)
+    std::swap(op.in, op.out_gradient), std::swap(op.pairs.inputs, op.pairs.outputs);
+  scratch.launch(op);
+}
+
 }  // namespace
 
 void convolve(const RowMap& map, const Layer& layer, Nonlinearity rectifier, bool allows_tf32,
@@ -55,24 +66,12 @@ void convolve_backward(const RowMap& map, const Layer& layer, const Array& out_g
   // This may wait for the device, so it comes before this layer queues any work of its own.
   const Pairs pairs = gradients.weight ? map.pairs(scratch) : Pairs{};
   const FeatureRows upstream = feature_rows(out_gradient, scratch);
+  if (gradients.bias) sum_columns(out_gradient, gradients.bias, scratch);
+  if (gradients.weight)
+    launch_weight_gradient(pairs, layer, upstream, allows_tf32, gradients.weight, scratch);
   if (gradients.in)
     launch_convolution(map.reversed(), upstream, layer, true, Nonlinearity::none, allows_tf32,
                        gradients.in, scratch);
-  if (gradients.bias) sum_columns(out_gradient, gradients.bias, scratch);
-  if (!gradients.weight) return;
-  const FeatureRows in = feature_rows(layer.in, scratch);
-  WeightGradient op{pairs,
-                    out_gradient.view.dtype,
-                    allows_tf32,
-                    in,
-                    upstream,
-                    scratch.use(gradients.weight),
-                    gradients.weight.view.dtype,
-                    layer.has_outputs_first};
-  // With the two sides swapped the product comes out transposed, so its rows are written whole.
-  if (layer.has_outputs_first)
-    std::swap(op.in, op.out_gradient), std::swap(op.pairs.inputs, op.pairs.outputs);
-  scratch.launch(op);
 }
 
 void convolve_channels(const RowMap& map, const Layer& layer, const Array& out, Scratch scratch) {

@@ -4,6 +4,7 @@
 
 #include "pixvox/core/compaction.h"
 #include "pixvox/sparse/rows.h"
+#include "pixvox/sparse/site_list.h"
 
 namespace pixvox::sparse {
 namespace {
@@ -54,20 +55,48 @@ Selected list_pairs(const RowMap::Parts& parts, Scratch scratch) {
 struct RowMap::Side {
   Array entries, starts, counts;
   Array order, masks, tile_rows;
+  bool keeps_entries = false;  // something other than the sort into tiles has asked for them
 };
 
 struct RowMap::State {
   Parts parts;
+  bool can_be_tiled;
   Side sides[2];
   PairLists pairs;
   std::recursive_mutex mutex;
+
+  // A convolution in training needs only tiles and pairs, and the pairs can give the tables again.
+  void drop_unused_tables() {
+    if (!pairs.starts) return;
+    for (Side& side : sides)
+      if (side.order && !side.keeps_entries) side.entries = {};
+    if (sides[0].order) parts.packed = {}, parts.table.storage = {};
+  }
 };
 
 RowMap::RowMap(Parts parts) : state_(std::make_shared<State>()) {
   if (parts.table.view.ndim == 1) parts.table = as_table(parts.table);
   state_->sides[0].entries = parts.table;
   if (parts.inverse) state_->sides[1].entries = as_table(parts.inverse);
+  state_->can_be_tiled = parts.key_bit_of_offset || parts.packed;
   state_->parts = std::move(parts);
+}
+
+RowMap RowMap::identity(int64_t count, Scratch scratch) {
+  require_eager(scratch);
+  if (count > max_sites)
+    fail(ErrorKind::argument, "there are ", count, " rows; expected at most ", max_sites);
+  const int64_t length = round_up(count, Tiles::padding), tiles = length / Tiles::tile_rows;
+  const Array words = scratch.allocate({length + tiles + 2}, DType::i32, purpose);
+  scratch.launch(LinkToSelves{scratch.use<int32_t>(words), count, length});
+  const Array rows = words.slice(0, count);
+  RowMap map({rows, count, Kind::symmetric});
+  State& state = *map.state_;
+  state.can_be_tiled = true;
+  state.sides[0].order = state.sides[0].tile_rows = rows;
+  state.sides[0].masks = words.slice(length, tiles);
+  state.pairs = {words.slice(length + tiles, 2), rows, rows, {0, static_cast<int32_t>(count)}};
+  return map;
 }
 
 int64_t RowMap::n_in() const { return reversed().n_out(); }
@@ -89,15 +118,15 @@ bool RowMap::is_table() const { return !is_reversed_ || state_->parts.kind != Ki
 bool RowMap::is_mirrored() const { return is_reversed_ && state_->parts.kind == Kind::symmetric; }
 
 bool RowMap::is_kernel_map() const {
-  const Parts& parts = state_->parts;
-  return parts.kind != Kind::many_to_one && (parts.key_bit_of_offset || parts.packed);
+  return state_->parts.kind != Kind::many_to_one && state_->can_be_tiled;
 }
 
 const Array& RowMap::weights() const { return state_->parts.weights; }
 
-RowMap::Side& RowMap::side(Scratch scratch) const {
+RowMap::Side& RowMap::side(Scratch scratch, bool keeps_entries) const {
   std::lock_guard lock(state_->mutex);
   Side& side = state_->sides[is_reversed_ && !is_mirrored()];
+  side.keeps_entries |= keeps_entries;
   if (side.entries) return side;
   require_eager(scratch);
   const Table given = table_in(state_->parts.table, scratch);
@@ -108,7 +137,12 @@ RowMap::Side& RowMap::side(Scratch scratch) const {
     launch(UnpackTable{packed_in(state_->parts, scratch), data}, gpu_of(scratch.stream()));
   } else if (is_table()) {
     scratch.launch(clear_table(data, entries.view.size()));
-    scratch.launch(InvertTable{given, data, n_out()});
+    if (state_->pairs.starts) {
+      const Pairs own = (is_mirrored() ? reversed() : *this).pairs(scratch);
+      scratch.launch(TabulatePairs{own, own.starts_on_host[own.n_offsets], data, n_out()});
+    } else {
+      scratch.launch(InvertTable{given, data, n_out()});
+    }
   } else {
     side.starts = scratch.allocate({n_out() + 1}, DType::i32, purpose);
     scratch.launch(ListEntries{given, n_out(), scratch.use<int32_t>(side.starts), data});
@@ -150,7 +184,7 @@ Tiles RowMap::tiles(Scratch scratch) const {
   if (!scratch.stream().device.is_gpu() || n_out() == 0) return {};
   std::lock_guard lock(state_->mutex);
   const Parts& parts = state_->parts;
-  Side& own = parts.packed ? state_->sides[0] : side(scratch);
+  Side& own = state_->sides[is_reversed_ && !is_mirrored()];
   Tiles tiles{.n_offsets = n_offsets(), .length = round_up(n_out(), Tiles::padding)};
   const auto point_at = [&](const Array& order) {
     tiles.order = scratch.use<int32_t>(order);
@@ -165,13 +199,14 @@ Tiles RowMap::tiles(Scratch scratch) const {
   own.masks =
       scratch.allocate({tiles.words(), tiles.length / Tiles::tile_rows}, DType::u32, purpose);
   own.tile_rows = scratch.allocate({n_offsets(), tiles.length}, DType::i32, purpose);
-  SortIntoTiles sort{parts.packed ? table_in(parts.table, scratch) : table(scratch),
+  SortIntoTiles sort{table_in(parts.packed ? parts.table : side(scratch, false).entries, scratch),
                      scratch.use<int32_t>(parts.key_bit_of_offset), packed_in(parts, scratch),
                      point_at(order)};
   const Gpu gpu = gpu_of(scratch.stream());
   sort.scratch = scratch.take(scratch_bytes(sort, gpu));
   launch(sort, gpu);
   own.order = order;
+  state_->drop_unused_tables();
   return tiles;
 }
 
@@ -181,6 +216,7 @@ RowMap::PairLists RowMap::pair_lists(Scratch scratch) const {
   if (!lists.starts) {
     const Selected found = list_pairs(state_->parts, scratch);
     lists = {found.segment_starts, found.values, found.positions, found.segment_starts_on_host};
+    state_->drop_unused_tables();
   }
   return is_reversed_ ? PairLists{lists.starts, lists.outputs, lists.inputs, lists.starts_on_host}
                       : lists;

@@ -25,6 +25,8 @@ cdef extern from "pixvox/core/batch_norm.h" namespace "pixvox" nogil:
         float* mean
         float* inverse_deviation
         uint8_t* mask
+        float* kept_weight
+        float* kept_offset
 
     struct BatchNormBackward:
         Channels channels
@@ -43,8 +45,7 @@ cdef extern from "pixvox/core/batch_norm.h" namespace "pixvox" nogil:
 cdef extern from "pixvox/core/split_batch_norm.h" namespace "pixvox" nogil:
     # Both begin with a BatchNorm.
     struct MeasureBatch:
-        float* kept_weight
-        float* offset
+        pass
 
     struct NormalizeMeasured:
         pass

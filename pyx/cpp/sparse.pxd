@@ -16,6 +16,8 @@ cdef extern from "pixvox/sparse/row_map.h" namespace "pixvox::sparse" nogil:
         Words starts_on_host
 
     cppclass RowMap:
+        @staticmethod
+        RowMap identity(int64_t, Scratch) except +translate
         cbool exists()
         int64_t n_in()
         int64_t n_out()

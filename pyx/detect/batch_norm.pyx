@@ -13,6 +13,7 @@ def dense_norm(Frame frame, bint is_training, bint rectifies, float momentum, fl
     x, weight, bias, residual, running_mean, running_var, batches = frame.inputs
     take_activations(frame, x, "x", ("...", "channels"))
     cdef channel_pass.BatchNorm op
+    op.kept_weight = op.kept_offset = NULL
     op.channels = channels_in(frame.first)
     if is_training and op.channels.rows < 2:
         raise ArgumentError(

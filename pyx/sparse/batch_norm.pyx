@@ -73,14 +73,21 @@ def measure_rows(Frame frame, float momentum, float epsilon, bint is_counted):
     norm.momentum, norm.epsilon = momentum, epsilon
     norm.mean = <float*>room_for(frame, 0)
     norm.inverse_deviation = norm.mean + norm.channels.count
-    op.kept_weight = norm.mean + 2 * norm.channels.count
-    op.offset = norm.mean + 3 * norm.channels.count
+    norm.kept_weight = norm.mean + 2 * norm.channels.count
+    norm.kept_offset = norm.mean + 3 * norm.channels.count
+    norm.out, norm.mask = room_for(frame, 1), <uint8_t*>room_for(frame, 2)
+    norm.rectifies = norm.out != NULL
     with nogil:
-        frame.call.get().launch(op)
+        if norm.rectifies:
+            frame.call.get().launch(norm[0])
+        else:
+            frame.call.get().launch(op)
 
 
-def normalize_measured_rows(Frame frame, bint rectifies):
-    features, statistics, residual = frame.inputs
+cdef channel_pass.NormalizeMeasured describe_measured(
+    Frame frame, features, statistics, residual, bint rectifies
+) except *:
+    """All but the result and the mask."""
     cdef channel_pass.NormalizeMeasured op
     memset(&op, 0, sizeof(op))
     cdef channel_pass.BatchNorm* norm = <channel_pass.BatchNorm*>&op
@@ -90,7 +97,25 @@ def normalize_measured_rows(Frame frame, bint rectifies):
     norm.mean = read_floats(frame, statistics, "statistics", (4, count))
     norm.inverse_deviation = norm.mean + count
     norm.weight, norm.bias = norm.mean + 2 * count, norm.mean + 3 * count
+    return op
+
+
+def normalize_measured_rows(Frame frame, bint rectifies):
+    features, statistics, residual = frame.inputs
+    cdef channel_pass.NormalizeMeasured op
+    op = describe_measured(frame, features, statistics, residual, rectifies)
+    cdef channel_pass.BatchNorm* norm = <channel_pass.BatchNorm*>&op
     norm.out, norm.mask = room_for(frame, 0), <uint8_t*>room_for(frame, 1)
+    with nogil:
+        frame.call.get().launch(op)
+
+
+cdef void rectify_into(
+    Frame frame, features, statistics, residual, const cpp.Array& out
+) except *:
+    cdef channel_pass.NormalizeMeasured op
+    op = describe_measured(frame, features, statistics, residual, True)
+    (<channel_pass.BatchNorm*>&op).out = frame.use(out)
     with nogil:
         frame.call.get().launch(op)
 

@@ -79,6 +79,17 @@ cdef class RowMap:
     def n_outputs(self):
         return self.native.n_out()
 
+    @staticmethod
+    def identity(like):
+        """Link each row of the array `like` to itself, as a kernel map of one offset."""
+        cdef Array array = import_array(like, "like", True, True)
+        require_shape(array, "like", ("rows", "channels"))
+        cdef Frame frame = begin_frame(like, array)
+        cdef sparse.RowMap made
+        with nogil:
+            made = sparse.RowMap.identity(array.native.view.shape[0], frame.call.get().scratch())
+        return wrap_row_map(made, frame.stream.device)
+
     def reversed(self):
         return wrap_row_map(self.native.reversed(), self.device)
 
@@ -247,7 +258,12 @@ cdef class RowMap:
                 )
 
     def convolve_backward(self, Frame frame, bint allows_tf32, tuple kernel=None):
-        features, weight, bias, gradient = frame.inputs
+        """Two more inputs are a batch norm's statistics and residual, and `features` its input.
+
+        The layer's own input, which is that norm's rectified result, is then made again in the
+        room for its gradient.
+        """
+        features, weight, bias, gradient = frame.inputs[:4]
         cdef sparse.Layer gradients, layer = self.take_layer(frame, features, weight, bias, kernel)
         cdef int axes = layer.weight.view.ndim
         outputs = layer.weight.view.shape[axes - 1 if kernel is None else 0]
@@ -256,6 +272,9 @@ cdef class RowMap:
         )
         gradients.input = frame.result(0)
         gradients.weight, gradients.bias = frame.result(1), frame.result(2)
+        if len(frame.inputs) > 4 and gradients.weight.storage:
+            rectify_into(frame, features, frame.inputs[4], frame.inputs[5], gradients.input)
+            layer.input = gradients.input
         with nogil:
             if axes == 2:
                 sparse.convolve_channels_backward(

@@ -494,11 +494,8 @@ def test_blocks_leave_pytorch_no_norm_addition_or_relu(device, sample):
         while nodes:
             names.add(type(nodes[-1]).__name__)
             nodes += [node for node, _ in nodes.pop().next_functions if node is not None]
-        assert {name.split("Backward")[0] for name in names if "Backward" in name} == {
-            "RowNorm",
-            "PixvoxOperation",
-            "Mm",
-        }
+        kinds = {name.split("Backward")[0] for name in names if "Backward" in name}
+        assert kinds - {"Mm", "RowProduct"} == {"RowNorm", "PixvoxOperation"}
 
 
 @needs_fusing
@@ -528,7 +525,38 @@ def test_a_convolution_does_not_keep_what_can_be_made_again(device, sample, pass
     finally:
         gc.enable()
     loss.backward()
-    assert passes == ["MeasureRows", "NormalizeMeasuredRows", "NormalizeMeasuredRows"]
+    assert passes == ["MeasureRows", "NormalizeMeasuredRows"]
+
+
+@needs_fusing
+def test_a_layer_that_was_rectified_does_that_in_its_first_kernel(device, sample, passes):
+    net = Layers().to(device)
+    twin = copy.deepcopy(net)
+    outcome(rectified, net, sample)
+    net.load_state_dict(twin.state_dict())
+    want = outcome(rectified, twin, sample)
+    passes.clear()
+
+    assert_same_outcome(outcome(rectified, net, sample), want, 0)
+    assert passes == ["MeasureRows"]
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_layer_that_expects_a_relu_may_be_used_in_any_other_way(device, sample, use):
+    net = Layers().to(device)
+    twin = copy.deepcopy(net)
+    outcome(rectified, net, sample)
+    net.load_state_dict(twin.state_dict())
+
+    assert_same_outcome(outcome(use, net, sample), outcome(use, twin, sample), 0)
+
+
+@pytest.mark.parametrize("frozen", ["kernel", "bias"])
+def test_a_convolution_that_makes_its_input_again_may_be_partly_frozen(device, sample, frozen):
+    net = Layers()
+    net.last = ME.MinkowskiConvolution(CHANNELS, 5, 3, bias=True, dimension=3)
+    getattr(net.last, frozen).requires_grad_(False)
+    assert_like_pytorch(residual_block, net.to(device), sample)
 
 
 @needs_fusing

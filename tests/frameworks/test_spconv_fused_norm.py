@@ -122,3 +122,15 @@ def test_inference_mode_works(device, x):
     net = sequence().to(device).eval()
     with torch.inference_mode():
         assert_close(net(x).features, one_by_one(net, x.features), 2e-6)
+
+
+@pytest.mark.parametrize("shape", [(101, CHANNELS), (7, CHANNELS, CHANNELS)])
+def test_the_sparse_norm_takes_plain_tensors_as_pytorchs_does(device, rng, shape):
+    features = random(rng, shape, device, torch.float32)
+    norm, twin = spconv.SparseBatchNorm(CHANNELS).to(device), nn.BatchNorm1d(CHANNELS).to(device)
+
+    y = norm(features)
+
+    assert (y.grad_fn.name() == "RowNormBackward") == (CAN_REPLACE_LAYERS and len(shape) == 2)
+    for pair in zip((y, *norm.buffers()), (twin(features), *twin.buffers()), strict=True):
+        assert_close(*pair, 2e-6)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from oracle_sparse import cloud, cube, neighbours
+from oracle_sparse import check, cloud, cube, neighbours, random, sites_of, taken, tensor_on
 from pixvox import sparse
 
 CUBE = cube(3, 3, 3)
@@ -62,3 +62,36 @@ def test_more_rows_than_one_kernel_sorts(cuda, rng):
     tables = [torch.tensor(row_at[tuple((cells + offset).T)]) for offset in CUBE]
     assert len(cells) > 1 << 20
     check_every_form(cuda, np.insert(cells - 60, 0, 0, axis=1).astype(np.int32), tables)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (5, 1), (2, 2), (3, 2)])
+@pytest.mark.usefixtures("poisoned_allocations")
+def test_a_table_is_made_again_after_training_has_dropped_it(device, rng, size, stride):
+    sites, offsets = cloud(rng, 700), cube(size, size, size)
+    x = tensor_on(rng, sites, 3, device, torch.float64)
+    weight = random(rng, (len(offsets), 3, 3), device, torch.float64)
+    factors = random(rng, (len(offsets), 3), device, torch.float64)
+    sparse.conv(x, weight, size, stride=stride).features.sum().backward()
+
+    y = sparse.channelwise_conv(x, factors, size, stride=stride)
+
+    tables = neighbours(sites, sites_of(y), offsets)
+    check(
+        rng,
+        y.features,
+        [x.features, factors],
+        lambda f, w: sum(taken(f, rows) * w[j] for j, rows in enumerate(tables)),
+    )
+
+
+@pytest.mark.measures_memory
+def test_training_keeps_no_table_beside_the_tiles(torch_cuda, rng):
+    x = tensor_on(rng, cloud(rng, 20_000), 4, torch_cuda, torch.float32)
+    weight = random(rng, (125, 4, 4), torch_cuda, torch.float32)
+    before = torch.cuda.memory_allocated()
+
+    sparse.conv(x, weight, 5)
+
+    kept = torch.cuda.memory_allocated() - before
+    table, pairs = 125 * len(x) * 4, 8 * sparse.kernel_map(x, x, 5).starts[-1]
+    assert table < kept - pairs < 1.5 * table

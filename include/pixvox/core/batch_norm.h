@@ -26,6 +26,7 @@ struct BatchNorm {
   float *mean, *inverse_deviation;  // optional, together
   uint8_t* mask;                    // optional
   void* scratch;
+  float *kept_weight, *kept_offset;  // optional, together: see split_batch_norm.h
 
   static constexpr bool has_output = true;
   PIXVOX_SHARED bool sums() const { return is_training; }
@@ -69,7 +70,7 @@ struct BatchNorm {
       centre = running_mean[channel], variance = running_variance[channel];
     }
     const float inverse = 1 / sqrtf(variance + epsilon);
-    const float gain = inverse * (weight ? weight[channel] : 1);
+    const float scale = weight ? weight[channel] : 1, gain = inverse * scale;
     if (records && mean) mean[channel] = centre, inverse_deviation[channel] = inverse;
     if (records && batches && channel == 0) ++*batches;
     if (records && is_training && running_mean) {
@@ -77,7 +78,9 @@ struct BatchNorm {
       running_mean[channel] = (1 - momentum) * running_mean[channel] + momentum * centre;
       running_variance[channel] = (1 - momentum) * running_variance[channel] + momentum * unbiased;
     }
-    return {centre, gain, 0, (bias ? bias[channel] : 0) - gain * rounding};
+    const float offset = (bias ? bias[channel] : 0) - gain * rounding;
+    if (records && kept_weight) kept_weight[channel] = scale, kept_offset[channel] = offset;
+    return {centre, gain, 0, offset};
   }
 
   template <class Access, class T, int N>

@@ -10,15 +10,7 @@ namespace pixvox {
 
 // BatchNorm's sums and running statistics, with no result. Floor: reading the input.
 struct MeasureBatch : BatchNorm {
-  float *kept_weight, *offset;
-
   static constexpr bool has_output = false;
-
-  PIXVOX_SHARED Factors finalize(int64_t channel, const Totals& totals, bool) const {
-    const Factors factors = BatchNorm::finalize(channel, totals, true);
-    kept_weight[channel] = weight ? weight[channel] : 1, offset[channel] = factors.offset;
-    return factors;
-  }
 };
 PIXVOX_OPERATION_WITH_SCRATCH(MeasureBatch);
 

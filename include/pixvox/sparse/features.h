@@ -34,6 +34,7 @@ struct Layer {
 
 void convolve(const RowMap& map, const Layer& layer, Nonlinearity rectifier, bool allows_tf32,
               const Array& out, Scratch scratch);
+// The input's gradient is written last, so it may take the input's place.
 void convolve_backward(const RowMap& map, const Layer& layer, const Array& out_gradient,
                        bool allows_tf32, const Layer& gradients, Scratch scratch);
 void convolve_channels(const RowMap& map, const Layer& layer, const Array& out, Scratch scratch);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "pixvox/core/operation.h"
 #include "pixvox/core/scalar.h"
 
 namespace pixvox::sparse {
@@ -50,5 +51,23 @@ struct Pairs {
   const int32_t* starts_on_host;
   int n_offsets;
 };
+
+// table[offset, q] = p for each pair (p, q), into a cleared table.
+struct TabulatePairs {
+  Pairs pairs;
+  int64_t count;
+  int32_t* table;
+  int64_t length;
+
+  PIXVOX_SHARED void element(int64_t pair) const {
+    int offset = 0;
+    for (int end = pairs.n_offsets; end - offset > 1;) {
+      const int middle = (offset + end) / 2;
+      (pairs.starts[middle] <= pair ? offset : end) = middle;
+    }
+    table[offset * length + pairs.outputs[pair]] = pairs.inputs[pair];
+  }
+};
+PIXVOX_OPERATION(TabulatePairs);
 
 }  // namespace pixvox::sparse

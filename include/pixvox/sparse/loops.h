@@ -19,6 +19,8 @@ void loop(const SpreadSites& op, auto loops) { loops.linear(op.from.count * op.v
 void loop(const BoundSites& op, auto loops) { loops.aos(op.runs(), op.sites.columns, op); }
 void loop(const WriteWords& op, auto loops) { loops.linear(op.count, op); }
 void loop(const InvertTable& op, auto loops) { loops.soa(op.table.length, op.table.n_offsets, op); }
+void loop(const TabulatePairs& op, auto loops) { loops.linear(op.count, op); }
+void loop(const LinkToSelves& op, auto loops) { loops.linear(op.starts() + 2, op); }
 void loop(const CountLinks& op, auto loops) { loops.linear(op.links.n_rows, op); }
 void loop(const TrimToWindows& op, auto loops) { loops.soa(op.rows.count, op.n_offsets, op); }
 void loop(const LocateCells& op, auto loops) { loops.linear(op.count, op); }
@@ -127,7 +129,7 @@ void loop(const SumNormGradients& op, auto loops) {
   X(InsertSites) X(FindFirsts) X(FindNeighbours) X(InvertTable) X(CountLinks) X(LocateCells) \
   X(MarkOccupied) X(CopyDense) X(MergeLabels) X(GatherRows) X(TrimToWindows) X(ReverseAxes) \
   X(ReachSites) X(InsertReached) X(FindFirstReached) X(LinkReached) X(LinkCentres) \
-  X(LocatePoints) X(FillGroups) X(NumberPoints)
+  X(LocatePoints) X(FillGroups) X(NumberPoints) X(TabulatePairs) X(LinkToSelves)
 #define PIXVOX_FEATURE_LOOPS(X) \
   X(ReduceRows) X(MergePartials) X(Combine) X(Activate) X(SumMoments) X(Normalize) \
   X(SetStatistics) X(SumNormGradients) X(ShareMaxima)

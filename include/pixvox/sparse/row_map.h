@@ -29,6 +29,8 @@ class RowMap {
 
   RowMap() = default;
   explicit RowMap(Parts parts);
+  // Each row is linked to itself. All its forms are one array, made in one launch without a wait.
+  static RowMap identity(int64_t count, Scratch scratch);
 
   bool exists() const { return state_ != nullptr; }
   int64_t n_in() const;
@@ -61,7 +63,7 @@ class RowMap {
  private:
   struct State;
   struct Side;
-  Side& side(Scratch scratch) const;
+  Side& side(Scratch scratch, bool keeps_entries = true) const;
 
   std::shared_ptr<State> state_;
   bool is_reversed_ = false;

@@ -103,6 +103,21 @@ struct Tiles {
   }
 };
 
+// The words of a map that links `count` rows to themselves: their numbers, padded to `length` as
+// tiles are; each tile's mask; and where the pairs of its one offset start and end.
+struct LinkToSelves {
+  int32_t* words;
+  int64_t count, length;
+
+  PIXVOX_SHARED int64_t starts() const { return length + length / Tiles::tile_rows; }
+  PIXVOX_SHARED void element(int64_t i) const {
+    words[i] = i < length     ? (i < count ? i : -1)
+               : i < starts() ? (i - length) * Tiles::tile_rows < count
+                              : (i - starts()) * count;
+  }
+};
+PIXVOX_OPERATION(LinkToSelves);
+
 // Only the GPU's kernels work in tiles.
 struct SortIntoTiles {
   static constexpr int key_bits = 27;

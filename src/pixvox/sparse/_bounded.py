@@ -23,6 +23,7 @@ from pixvox.sparse._operations import (
     Gather,
     Reduce,
     ReduceSharingTies,
+    lists_pairs_for,
 )
 from pixvox.sparse._pooling import Pooling, checked_pooling
 from pixvox.sparse._tensor import Merge, checked_merge, merged, require_rows
@@ -35,6 +36,13 @@ _MAX_AXES = 6
 def _offsets(size: Axes, dilation: Axes) -> _core.Offsets:
     ones = (1,) * len(size)
     return offsets_at(make_window(len(size), size[::-1], 1, dilation[::-1], "cube"), ones)
+
+
+def _convolved(
+    links: RowMap, size: Axes, tf32: bool, features: Any, weight: Any, bias: Any
+) -> tuple[Any, ...]:
+    operation = ConvolveOutputsFirst(links, size, tf32, lists_pairs_for(weight))
+    return apply(operation, features, weight, bias)
 
 
 class BoundedSites:
@@ -203,10 +211,9 @@ class SubmanifoldLinks:
 
         Dtypes, `bias` and `tf32` are as for `pixvox.sparse.conv`.
         """
-        result = apply(ConvolveOutputsFirst(self._links, self._size, tf32), features, weight, bias)
+        result = _convolved(self._links, self._size, tf32, features, weight, bias)
         if self._owners is not None:
-            around = ConvolveOutputsFirst(self._around, self._size, tf32)
-            by_site = apply(around, features, weight, None)
+            by_site = _convolved(self._around, self._size, tf32, features, weight, None)
             result = apply(Combine("add", None, self._owners), *result, *by_site)
         return cast(ArrayT, result[0])
 
@@ -243,8 +250,7 @@ class StridedLinks:
         Rows that share a site add up. Dtypes, `bias` and `tf32` are as for `pixvox.sparse.conv`.
         """
         sums = merged(features, self.source._kept, self.source._owners, "sum")
-        operation = ConvolveOutputsFirst(self._links, self._window[0], tf32)
-        return cast(ArrayT, apply(operation, sums, weight, bias)[0])
+        return cast(ArrayT, _convolved(self._links, self._window[0], tf32, sums, weight, bias)[0])
 
     @sized_by_data("StridedLinks.convolve_back")
     def convolve_back(
@@ -254,8 +260,8 @@ class StridedLinks:
 
         Every row of `source` is restored, in order. One that reached nothing gets the bias alone.
         """
-        operation = ConvolveOutputsFirst(self._links.reversed(), self._window[0], tf32)
-        result, owners = apply(operation, features, weight, bias), self.source._owners
+        result = _convolved(self._links.reversed(), self._window[0], tf32, features, weight, bias)
+        owners = self.source._owners
         return cast(ArrayT, (result if owners is None else apply(Gather(owners), *result))[0])
 
     @sized_by_data("StridedLinks.pool")

@@ -10,7 +10,7 @@ from pixvox._ops import apply, inspected, sized_by_data
 from pixvox._typing import AnyArray, ArrayT
 from pixvox.errors import ArgumentError
 from pixvox.sparse._maps import kernel_links, result_key
-from pixvox.sparse._operations import Activate, Convolve
+from pixvox.sparse._operations import Activate, Convolve, lists_pairs_for
 from pixvox.sparse._tensor import SparseTensor, require_tensor, target_of
 from pixvox.sparse._tracing import on_known_sites
 from pixvox.sparse._window import PerAxis, Region, Window, make_window
@@ -58,10 +58,11 @@ def convolve(
     target = None if onto is None else target_of(x, onto)
     key = result_key(x.manager, x.key, window, is_transposed, expands, follows_minkowski, target)
     links = kernel_links(x.key, key, window, is_transposed)
-    if activation is None or activation in _RECTIFIERS:
-        operation = Convolve(links, is_channelwise, activation or "none", allows_tf32)
+    rectifier = activation if activation in _RECTIFIERS else "none"
+    operation = Convolve(links, is_channelwise, rectifier, allows_tf32, lists_pairs_for(weight))
+    if activation is None or activation == rectifier:
         return x._like(apply(operation, x.features, weight, bias, out=out)[0], key)
-    sums = apply(Convolve(links, is_channelwise, "none", allows_tf32), x.features, weight, bias)[0]
+    sums = apply(operation, x.features, weight, bias)[0]
     return x._like(apply(Activate(activation), sums, out=out)[0], key)
 
 

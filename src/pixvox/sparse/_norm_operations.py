@@ -68,11 +68,13 @@ class NormalizeRows(Operation):
 class MeasureRows(Operation):
     """The first half of `NormalizeRows` in training. It updates the running statistics.
 
-    Its result is all that the second half needs, so the parameters may change in between.
+    Its result is all that the second half needs, so the parameters may change in between. With
+    `rectifies`, it also gives what the second half would with a ReLU and no residual.
     """
 
     momentum: float
     eps: float
+    rectifies: bool
     is_counted: bool = True
 
     inputs = (
@@ -84,7 +86,10 @@ class MeasureRows(Operation):
     ignores_gradients = True
 
     def results(self, features: Spec, *others: object) -> Results:
-        return (((4, features.shape[1]), "float32"),)
+        statistics = (4, features.shape[1]), "float32"
+        if self.rectifies:
+            return statistics, like(features), _mask_for(features)
+        return statistics, None, None
 
     def forward(self, frame: Frame) -> None:
         _core.measure_rows(frame, self.momentum, self.eps, self.is_counted)

@@ -1,6 +1,7 @@
 """The operations on rows of features. The maps that link the rows are among their settings."""
 
 from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
 
 from pixvox import _core
 from pixvox._core import Frame, RowMap, Sites
@@ -100,6 +101,23 @@ class ShareMaxima(Operation):
         self.links.share_maxima(frame)
 
 
+class Rectified(NamedTuple):
+    """Stands for the result of `NormalizeMeasuredRows` with a ReLU, on these inputs."""
+
+    features: Any
+    statistics: Any
+    residual: Any
+
+
+def lists_pairs_for(weight: object) -> bool:
+    """Whether a forward pass should list the pairs that the weight's gradient will need.
+
+    That waits for the GPU once for each map. In the backward pass, the wait would be for all the
+    work queued by then.
+    """
+    return _core.wanted_gradients((weight,)) is not None
+
+
 class Convolve(Operation):
     """A weight of two axes is channel-wise. `rectifier` is "none", "relu" or "leaky_relu"."""
 
@@ -107,8 +125,6 @@ class Convolve(Operation):
     is_channelwise: bool
     rectifier: str
     allows_tf32: bool
-    # Whether to list now the pairs that the weight's gradient needs, which waits for the GPU once
-    # for each map. In the backward pass, that wait would be for all the work queued by then.
     lists_pairs: bool = False
 
     inputs = (
@@ -137,6 +153,10 @@ class Convolve(Operation):
         if rectified is not None:
             # A rectifier's result has the sign of its argument.
             gradients = apply(ActivateBackward(self.rectifier), rectified, *gradients)
+        if type(features) is Rectified:
+            # The features are made again in the room for their gradient.
+            again = ConvolveRectifiedBackward(self.links, self.allows_tf32, (True, *wanted[1:]))
+            return apply(again, features.features, weight, bias, gradients[0], *features[1:])
         operation = ConvolveBackward(self.links, self.allows_tf32, tuple(wanted))
         return apply(operation, features, weight, bias, gradients[0])
 
@@ -146,9 +166,14 @@ class ConvolveBackward(Operation):
     allows_tf32: bool
     wanted: tuple[bool, ...]
 
-    inputs = Input("features"), Input("weight"), Input("bias", optional=True), GRADIENT
+    inputs: ClassVar[tuple[Input, ...]] = (
+        Input("features"),
+        Input("weight"),
+        Input("bias", optional=True),
+        GRADIENT,
+    )
 
-    def results(self, features: Spec, weight: Spec, bias: Spec, gradient: Spec) -> Results:
+    def results(self, features: Spec, weight: Spec, bias: Spec, *others: object) -> Results:
         return (
             like(features) if self.wanted[0] else None,
             like(weight) if self.wanted[1] else None,
@@ -159,12 +184,19 @@ class ConvolveBackward(Operation):
         self.links.convolve_backward(frame, self.allows_tf32)
 
 
+class ConvolveRectifiedBackward(ConvolveBackward):
+    """The features are given as the three parts of a `Rectified`."""
+
+    inputs = *ConvolveBackward.inputs, Input("statistics"), Input("residual", optional=True)
+
+
 class ConvolveOutputsFirst(Operation):
     """The weight is ``(outputs, *kernel, inputs)``, which the kernels read where it lies."""
 
     links: RowMap
     kernel: tuple[int, ...]
     allows_tf32: bool
+    lists_pairs: bool
 
     inputs = (
         FEATURES,
@@ -177,7 +209,7 @@ class ConvolveOutputsFirst(Operation):
         return (((self.links.n_outputs, weight.shape[0]), features.dtype),)
 
     def forward(self, frame: Frame) -> None:
-        self.links.convolve(frame, "none", self.allows_tf32, self.kernel)
+        self.links.convolve(frame, "none", self.allows_tf32, self.kernel, self.lists_pairs)
 
     def rounded_by_autocast(self, dtypes: Sequence[str | None]) -> Flags:
         casts_weight = dtypes[1] != "float32"

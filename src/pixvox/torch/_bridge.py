@@ -95,12 +95,12 @@ def apply(
     inputs: tuple[Any, ...],
     out: Any,
     is_nchw: bool = False,
-    remake: Callable[[], Tensor] | None = None,
+    remake: Callable[[], object] | None = None,
 ) -> tuple[Any, ...]:
     """With `is_nchw`, tensors of four axes have their channels on axis 1, in and out.
 
     `remake` is for an operation that saves its first input first. The backward pass calls it for
-    that input, which is then not kept.
+    that input, or something that stands for it, and the input itself is not kept.
     """
     dtype = autocast_dtype(inputs[0]) if operation.follows_autocast and out is None else None
     wanted = _core.wanted_gradients(inputs)

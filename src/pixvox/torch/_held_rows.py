@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from pixvox._core import RowMap
+from pixvox.sparse._operations import Rectified
 from pixvox.torch._compilation import is_compiling
 from pixvox.torch._plain_calls import is_plain_eager
 from pixvox.torch._row_norm import (
@@ -28,6 +29,8 @@ from pixvox.torch._sparse_convolution import convolve_rows
 
 # Layers that once waited in vain. From then on they finish at once, which gives the same bits.
 _impatient_norms: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+# Layers whose last result went straight to a ReLU. They compute that ahead, to the same bits.
+_rectified_norms: weakref.WeakSet[nn.Module] = weakref.WeakSet()
 # Making features again costs the host and the GPU a launch, so smaller ones are saved instead.
 LEAST_BYTES_TO_RECOMPUTE = 8 << 20
 
@@ -120,21 +123,22 @@ class _WaitingNorm(_Postponed):
 class _Recipe(_Postponed):
     """Makes a rectified batch norm's result again, from what the backward pass keeps anyway."""
 
-    __slots__ = "kept", "operands"
+    __slots__ = ("source",)
 
     def __init__(self, waiting: _WaitingNorm) -> None:
         self.norm, self.stream = waiting.norm, waiting.stream
         measured = waiting.measured
-        self.operands: tuple[Any, ...] = measured.features, measured.statistics, waiting.residual
-        self.kept: Tensor | None = None
+        self.source: Any = Rectified(measured.features, measured.statistics, waiting.residual)
 
-    def make(self) -> Tensor:
-        return rectified_again(*self.operands) if self.kept is None else self.kept
+    def make(self) -> Rectified | Tensor:
+        source: Rectified | Tensor = self.source
+        return source
 
     def finish(self) -> None:
-        self.kept = self.run_late(self.make, is_plain_eager())
-        # A change in place could make an operand descend from the node that holds this recipe.
-        self.operands = ()
+        # This drops the operands. A change in place could make one descend from the node that
+        # holds this recipe.
+        if type(operands := self.source) is Rectified:
+            self.source = self.run_late(lambda: rectified_again(*operands), is_plain_eager())
 
 
 class HeldRows:
@@ -192,7 +196,7 @@ class HeldRows:
         if not norm.training or norm in _impatient_norms or is_captured:
             y = normalize_rows(norm, features, False)
             return None if y is None else HeldRows(y)
-        measured = measure_rows(norm, features)
+        measured = measure_rows(norm, features, norm in _rectified_norms)
         if measured is None:
             return None
         result = HeldRows(None)
@@ -217,6 +221,8 @@ class HeldRows:
             and added.layout is torch.strided
         ):
             return False
+        if waiting.measured.rectified is not None:
+            _rectified_norms.discard(waiting.norm)
         if isinstance(residual, HeldRows):
             waiting.residual = added
             residual._readers.append(weakref.ref(waiting))
@@ -236,6 +242,8 @@ class HeldRows:
             self._prepare_for_change()
             torch.relu_(self._features)
             return
+        if waiting.residual is None and waiting.measured.rectified is None:
+            _rectified_norms.add(waiting.norm)
         self._features = normalize_measured(waiting.measured, waiting.residual, True)
         self._waiting = None
         if waiting.reader_lists:

@@ -45,7 +45,7 @@ def is_plain_eager() -> bool:
     )
 
 
-def is_plain_layer(layer: nn.Module, kind: Any) -> bool:
+def is_plain_layer(layer: Any, kind: Any) -> bool:
     """Whether calling `layer` would run `kind.forward`, as PyTorch wrote it, and nothing else.
 
     `kind` is `nn.BatchNorm1d` or `nn.ReLU`.

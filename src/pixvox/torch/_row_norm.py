@@ -39,6 +39,8 @@ class Measured:
     bias: Tensor | None
     statistics: Tensor
     eps: float
+    # The result with a ReLU and no residual, and its mask, if they were expected.
+    rectified: Arrays | None
 
 
 class RowNorm(torch.autograd.Function):
@@ -50,8 +52,8 @@ class RowNorm(torch.autograd.Function):
     ) -> Any:
         operation, given, eps = call
         if type(operation) is NormalizeMeasuredRows:
-            statistics, ctx.settings = given, (True, True, eps)
-            y, mask = _core.run(operation, (features, statistics, residual))
+            (statistics, known), ctx.settings = given, (True, True, eps)
+            y, mask = known or _core.run(operation, (features, statistics, residual))
         else:
             ctx.settings = operation.training, False, eps
             y, statistics, mask = _core.run(operation, (features, weight, bias, residual, *given))
@@ -62,7 +64,7 @@ class RowNorm(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> Any:
         wanted, saved = ctx.needs_input_grad, ctx.saved_tensors
         training, is_measured, eps = ctx.settings
-        if torch.is_grad_enabled() or not _has_memory(gradient):
+        if torch.is_grad_enabled() or not has_memory(gradient):
             found = _gradients_by_torch(gradient, saved, training, is_measured, eps)
         else:
             found = norm_gradients(gradient.contiguous(), saved, training, is_measured, wanted[3])
@@ -78,7 +80,7 @@ class RowNorm(torch.autograd.Function):
 _apply_row_norm = direct_apply(RowNorm)
 
 
-def _has_memory(gradient: Tensor) -> bool:
+def has_memory(gradient: Tensor) -> bool:
     """A batch of gradients, as in a vectorised Jacobian, has none of its own."""
     return type(gradient) is Tensor and torch._C._has_storage(gradient)
 
@@ -102,16 +104,21 @@ def _gradients_by_torch(
     return upstream * (inverse * weight), by_weight, by_bias, gradient
 
 
-def _operands(norm: nn.BatchNorm1d, features: Tensor) -> tuple[Any, ...] | None:
-    """Return the weight, the bias and the three buffers, or None if the kernels do not apply."""
-    if not (
+def suits_kernels(features: Tensor) -> bool:
+    """Whether pixvox's kernels may take the place of PyTorch's on these ``(rows, channels)``."""
+    return (
         type(features) is Tensor
         and features.dtype in _DTYPES
         and (features.is_cuda or REPLACES_ON_CPU)
-        and features.numel() > features.size(-1) > 0
-        and norm.momentum is not None
-        and norm.eps > 0
-    ):
+        and len(shape := features.shape) == 2
+        and shape[0] > 1
+        and shape[1] > 0
+    )
+
+
+def _operands(norm: nn.BatchNorm1d, features: Tensor) -> tuple[Any, ...] | None:
+    """Return the weight, the bias and the three buffers, or None if the kernels do not apply."""
+    if not (suits_kernels(features) and norm.momentum is not None and norm.eps > 0):
         return None
     parameters, buffers = norm._parameters, norm._buffers
     try:
@@ -143,12 +150,13 @@ def normalize_rows(norm: nn.BatchNorm1d, features: Tensor, rectifies: bool) -> T
         return None
     weight, bias, *running = operands
     training = norm.training or running[0] is None
-    has_gradient = _core.wanted_gradients((features, weight, bias)) is not None
     momentum: Any = norm.momentum
-    operation = NormalizeRows(rectifies, training, momentum, norm.eps, has_gradient, _IS_COUNTED)
+    eps = norm.eps
+    has_gradient = _core.wanted_gradients((features, weight, bias)) is not None
+    operation = NormalizeRows(rectifies, training, momentum, eps, has_gradient, _IS_COUNTED)
     try:
         y: Tensor = (
-            _apply_row_norm(features, weight, bias, None, (operation, running, norm.eps))
+            _apply_row_norm(features, weight, bias, None, (operation, running, eps))
             if has_gradient
             else _core.run(operation, (features, weight, bias, None, *running))[0]
         )
@@ -157,25 +165,31 @@ def normalize_rows(norm: nn.BatchNorm1d, features: Tensor, rectifies: bool) -> T
     return y
 
 
-def measure_rows(norm: nn.BatchNorm1d, features: Tensor) -> Measured | None:
-    """The first half of `normalize_rows`, for a layer in training."""
+def measure_rows(norm: nn.BatchNorm1d, features: Tensor, expects_relu: bool) -> Measured | None:
+    """The first half of `normalize_rows`, for a layer in training.
+
+    With `expects_relu`, the same kernel does the second half for a ReLU and no residual.
+    """
     operands = _operands(norm, features)
     if operands is None:
         return None
     momentum: Any = norm.momentum
     eps, weight, bias = norm.eps, operands[0], operands[1]
+    operation = MeasureRows(momentum, eps, expects_relu, _IS_COUNTED)
     try:
-        statistics = _core.run(MeasureRows(momentum, eps, _IS_COUNTED), (features, *operands))[0]
+        statistics, *rectified = _core.run(operation, (features, *operands))
     except _REFUSALS:
         return None
     # A parameter that is frozen now gets no gradient, even if it thaws before the second half.
     weight = weight if weight is not None and weight.requires_grad else None
     bias = bias if bias is not None and bias.requires_grad else None
-    return Measured(features, weight, bias, statistics, eps)
+    return Measured(features, weight, bias, statistics, eps, rectified if expects_relu else None)
 
 
 def normalize_measured(measured: Measured, residual: Tensor | None, rectifies: bool) -> Tensor:
-    call = _RECTIFY if rectifies else _NORMALIZE, measured.statistics, measured.eps
+    known = measured.rectified if rectifies and residual is None else None
+    measured.rectified = None
+    call = _RECTIFY if rectifies else _NORMALIZE, (measured.statistics, known), measured.eps
     y: Tensor = _apply_row_norm(measured.features, measured.weight, measured.bias, residual, call)
     return y
 

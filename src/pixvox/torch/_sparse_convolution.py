@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from pixvox._core import RowMap
-from pixvox.errors import ArgumentError
 from pixvox.sparse._convolution import Geometry, Onto, TensorT, convolve
-from pixvox.sparse._operations import Convolve
+from pixvox.sparse._operations import Convolve, lists_pairs_for
 from pixvox.sparse._tensor import require_tensor
 from pixvox.sparse._tracing import on_known_sites
 from pixvox.torch._bridge import apply
@@ -40,7 +39,7 @@ def convolve_rows(
     weight: Tensor,
     bias: Tensor | None,
     links: RowMap,
-    remake: Callable[[], Tensor] | None = None,
+    remake: Callable[[], object] | None = None,
 ) -> Tensor:
     """`convolve_module` along known links, which costs the host less. Ask `is_plain_eager` first.
 
@@ -49,16 +48,6 @@ def convolve_rows(
     """
     is_single = features.dtype is torch.float32
     tf32 = is_single and features.is_cuda and allows_tf32(torch.backends.cuda.matmul)
-    is_trained = torch.is_grad_enabled() and weight.requires_grad
-    operation = Convolve(links, False, "none", tf32, is_trained)
+    operation = Convolve(links, False, "none", tf32, lists_pairs_for(weight))
     y: Tensor = apply(operation, (features, weight, bias), None, False, remake)[0]
     return y
-
-
-def multiply_rows(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """A convolution of one offset on the same sites is a plain product."""
-    if features.shape[1] != weight.shape[0]:
-        raise ArgumentError(
-            f"features has {features.shape[1]} channels; expected {weight.shape[0]}"
-        )
-    return features.mm(weight) if bias is None else torch.addmm(bias, features, weight)

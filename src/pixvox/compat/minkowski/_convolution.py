@@ -16,7 +16,13 @@ from pixvox.compat.minkowski._kernel import KernelGenerator, layer_generator
 from pixvox.compat.minkowski._keys import CoordinateMapKey
 from pixvox.compat.minkowski._manager import CoordinateManager
 from pixvox.compat.minkowski._tensor import SparseTensor, require_sparse, target_of
-from pixvox.sparse.maps import Geometry, kernel_links, require_few_offsets, result_key
+from pixvox.sparse.maps import (
+    Geometry,
+    cache_between,
+    kernel_links,
+    require_few_offsets,
+    result_key,
+)
 from pixvox.torch.layer_tools import (
     HeldRows,
     can_hold_rows,
@@ -156,6 +162,9 @@ class MinkowskiConvolutionBase(WindowedLayer):
         held = input._held() if can_hold else None
         if coordinates is None and kernel.dim() == 3:
             output = _convolve_eagerly(input, held, kernel, bias, generator, is_transpose)
+        elif coordinates is None and kernel.dim() == 2 and generator._window.is_identity:
+            given, key = input.features if held is None else held.read(), input.key
+            output = input._like(multiply_rows(given, kernel, bias, cache_between(key, key)), key)
         else:
             input = input if held is None else input._like(held.read(), input.key)
             output = convolve(input, kernel, bias, generator, is_transpose, coordinates)

@@ -24,6 +24,8 @@ class SharedIndices:
     def __init__(self, tensor: Tensor) -> None:
         self._tensor, self._is_handed_out = tensor, True
         self._sites: BoundedSites | None = None
+        # For what depends on the number of rows alone.
+        self.cache: dict[object, Any] = {}
 
     @staticmethod
     def of_sites(sites: BoundedSites) -> "SharedIndices":

@@ -13,7 +13,7 @@ from pixvox.compat.spconv.pytorch import _keys
 from pixvox.compat.spconv.pytorch.core import SparseConvTensor
 from pixvox.compat.spconv.pytorch.modules import SparseModule
 from pixvox.sparse.maps import checked_dimension, per_axis, require_few_offsets, sized_by_data
-from pixvox.torch.layer_tools import multiply_rows, require_channels
+from pixvox.torch.layer_tools import is_plain_eager, multiply_rows, require_channels
 
 
 class SparseConvolution(SparseModule):
@@ -108,7 +108,8 @@ class SparseConvolution(SparseModule):
         if self.conv1x1:
             # The original reinterprets the memory, without transposing it, and checkpoints follow.
             matrix = weight.reshape(self.in_channels, self.out_channels)
-            result = input.replace_feature(multiply_rows(features, matrix, self.bias))
+            cache = input._indices.cache if is_plain_eager() else None
+            result = input.replace_feature(multiply_rows(features, matrix, self.bias, cache))
         else:
             convolve = self._same if self.subm else self._back if self.inverse else self._strided
             result = convolve(input, features, weight, self.bias, bool(constants.SPCONV_ALLOW_TF32))

@@ -31,10 +31,11 @@ class SparseBatchNorm(_OnEitherTensor, nn.BatchNorm1d):
     """`torch.nn.BatchNorm1d`, for sparse and plain tensors."""
 
     def forward(self, input: Any) -> Any:
-        if type(self) is SparseBatchNorm and isinstance(input, SparseConvTensor):
-            features = normalize_rows(self, input.features, False) if is_plain_eager() else None
+        if type(self) is SparseBatchNorm and is_plain_eager():
+            is_sparse = isinstance(input, SparseConvTensor)
+            features = normalize_rows(self, input.features if is_sparse else input, False)
             if features is not None:
-                return input.replace_feature(features)
+                return input.replace_feature(features) if is_sparse else features
         return super().forward(input)
 
 
