@@ -139,26 +139,28 @@ def _operands(norm: nn.BatchNorm1d, features: Tensor) -> tuple[Any, ...] | None:
     return None if mean is None or variance is None else (weight, bias, mean, variance, batches)
 
 
-def normalize_rows(norm: nn.BatchNorm1d, features: Tensor, rectifies: bool) -> Tensor | None:
-    """Do what `norm`, and then perhaps a ReLU, would do to ``(rows, channels)``, in one kernel.
+def normalize_rows(
+    norm: nn.BatchNorm1d, features: Tensor, rectifies: bool, residual: Tensor | None = None
+) -> Tensor | None:
+    """Do what `norm`, then perhaps an addition and a ReLU, would do to rows, in one kernel.
 
     It returns None, and changes nothing, if the layer has to be called. Ask `is_plain_eager` and
     `is_plain_layer` first.
     """
     operands = _operands(norm, features)
-    if operands is None:
+    if operands is None or not (residual is None or suits_kernels(residual)):
         return None
     weight, bias, *running = operands
     training = norm.training or running[0] is None
     momentum: Any = norm.momentum
-    eps = norm.eps
-    has_gradient = _core.wanted_gradients((features, weight, bias)) is not None
+    inputs, eps = (features, weight, bias, residual), norm.eps
+    has_gradient = _core.wanted_gradients(inputs) is not None
     operation = NormalizeRows(rectifies, training, momentum, eps, has_gradient, _IS_COUNTED)
     try:
         y: Tensor = (
-            _apply_row_norm(features, weight, bias, None, (operation, running, eps))
+            _apply_row_norm(*inputs, (operation, running, eps))
             if has_gradient
-            else _core.run(operation, (features, weight, bias, None, *running))[0]
+            else _core.run(operation, (*inputs, *running))[0]
         )
     except _REFUSALS:
         return None

@@ -43,8 +43,9 @@ class _Excited(_Residual):
         super().__init__(inplanes, planes, stride, dilation, downsample, dimension=D)
         self.se = SELayer(planes * self.expansion, reduction, D)
 
-    def _branch(self, x: SparseTensor) -> Any:
-        return self.se(super()._branch(x))
+    def _branch(self, x: SparseTensor) -> tuple[Any, Any]:
+        out, norm = super()._branch(x)
+        return norm(out), self.se
 
 
 class SEBasicBlock(_Excited, BasicBlock):
