@@ -101,9 +101,12 @@ def test_rows_on_both_sides_of_one_sorting_window(device, rng, dtype, side):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
-@pytest.mark.parametrize(("inputs", "outputs", "size"), [(64, 64, 3), (96, 200, 2), (200, 96, 1)])
-def test_a_block_that_takes_several_tiles(cuda, rng, dtype, inputs, outputs, size):
-    check_conv(rng, cuda, dtype, cloud(rng, 70_001), inputs, outputs, size)
+@pytest.mark.parametrize(
+    ("n", "inputs", "outputs", "size"),
+    [(34_100, 40, 40, 3), (34_100, 72, 136, 2), (70_001, 200, 96, 1)],
+)
+def test_a_block_that_takes_several_tiles(cuda, rng, dtype, n, inputs, outputs, size):
+    check_conv(rng, cuda, dtype, cloud(rng, n), inputs, outputs, size)
 
 
 @pytest.mark.parametrize("weight_dtype", [torch.bfloat16, torch.float32], ids=str)
