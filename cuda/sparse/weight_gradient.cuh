@@ -102,10 +102,12 @@ inline Splits launch_splits(void (*kernel)(WeightGradient, Splits), const Weight
   const int affordable =
       lesser<int64_t>(n_pairs * block_tiles / (enough_waves * resident), long_enough);
   // The widest layers fill the GPU three times over with whole offsets, and need no partial sums.
+  // Longer offsets would gain little by that, and their sums would lose accuracy.
   int longest = 0;
   for (const int32_t* start = op.pairs.starts_on_host; *start < n_pairs; ++start)
     longest = greater(longest, start[1] - start[0]);
-  const bool is_whole = n_pairs * block_tiles >= int64_t{3} * longest * resident;
+  const bool is_whole =
+      longest <= 4 * long_enough && n_pairs * block_tiles >= int64_t{3} * longest * resident;
   const Splits splits =
       Splits::balance(op.pairs, waves * resident / block_tiles,
                       std::max({512, 4 * lesser(height, width), is_whole ? longest : affordable}));
