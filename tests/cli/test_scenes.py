@@ -331,6 +331,7 @@ def test_an_orbit_of_large_photographs_is_reduced(monkeypatch):
 def test_the_mesh_is_in_the_scenes_own_units(device, name):
     trimesh = pytest.importorskip("trimesh")
     pytest.importorskip("skimage")
+    pytest.importorskip("meshio")
     assert main(["render", "model", "-o", name, "--resolution", "32", "--device", device]) == 0
     radii = np.linalg.norm(trimesh.load(name).vertices - CENTRE, axis=1)
     assert np.median(radii) == pytest.approx(SCALE * BALL_RADIUS, rel=0.15)

@@ -5,9 +5,7 @@ import torch
 
 import pixvox.compat.minkowski as ME
 import pixvox.compat.spconv.pytorch as spconv
-import pixvox.torch as pvt
 from oracle_sparse import TOLERANCES, cloud, random
-from pixvox import sparse
 from pixvox.torch._plain_calls import CAN_REPLACE_LAYERS
 from pixvox.torch.layer_tools import multiply_rows
 from support import assert_close, require_autocast
@@ -115,7 +113,7 @@ def test_it_is_captured_without_a_first_run(torch_cuda, rng):
 
 
 @needs_fusing
-def test_the_pointwise_layers_use_it(device, rng):
+def test_the_drop_ins_pointwise_layers_use_it(device, rng):
     sites = cloud(rng, 40)
     coordinates, features = (
         torch.tensor(sites - sites.min(0), device=device),
@@ -124,6 +122,5 @@ def test_the_pointwise_layers_use_it(device, rng):
     for layer, x in (
         (ME.MinkowskiConvolution(12, 5, 1, dimension=3), ME.SparseTensor(features, coordinates)),
         (spconv.SubMConv3d(12, 5, 1), spconv.SparseConvTensor(features, coordinates, [16] * 3, 2)),
-        (pvt.SparseConv(12, 5, 1), sparse.SparseTensor(features, coordinates)),
     ):
         assert layer.to(device)(x).features.grad_fn.name() == "RowProductBackward"

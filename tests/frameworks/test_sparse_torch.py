@@ -15,7 +15,6 @@ import pixvox.torch as layers
 from oracle_sparse import cloud, tensor_on
 from pixvox import _core, sparse
 from pixvox._core import built_capabilities
-from pixvox.torch._plain_calls import CAN_REPLACE_LAYERS
 from support import ROOT, assert_close, require_autocast
 
 
@@ -95,6 +94,7 @@ def test_autograd_notices_what_it_cannot_do(rng):
 
 
 @pytest.mark.filterwarnings("ignore:Dynamo")
+@pytest.mark.usefixtures("fused_norms")
 def test_checkpointing_inference_mode_and_compile_agree_with_eager(device, rng):
     x = tensor_on(rng, cloud(rng, 300), 3, device, torch.float32)
     model = small_network(8).to(device)[:5]
@@ -266,22 +266,3 @@ def test_the_examples_run_and_draw(device, shared, tmp_path, example, scan, opti
 def test_a_layers_options_are_checked_when_it_is_made(make, message):
     with pytest.raises(pv.PixvoxError, match=message):
         make()
-
-
-@pytest.mark.skipif(not CAN_REPLACE_LAYERS, reason="this PyTorch keeps its layers")
-@pytest.mark.usefixtures("fused_norms")
-@pytest.mark.parametrize("is_hooked", [False, True])
-def test_per_row_fuses_a_norm_and_a_relu_that_nobody_watches(device, rng, is_hooked):
-    x = tensor_on(rng, cloud(rng, 40), 12, device, torch.float32)
-    net = layers.PerRow(nn.Linear(12, 6), nn.BatchNorm1d(6), nn.ReLU(), nn.Identity()).to(device)
-    if is_hooked:
-        net[2].register_forward_hook(lambda *_: None)
-
-    y, want = net(x).features, nn.Sequential(*net)(x.features)
-
-    assert y.grad_fn.name() == ("ReluBackward0" if is_hooked else "RowNormBackward")
-    assert_close(y, want, 2e-6)
-    leaves = x.features, net[1].weight
-    found, wanted = (torch.autograd.grad(each.sin().sum(), leaves) for each in (y, want))
-    for pair in zip(found, wanted, strict=True):
-        assert_close(*pair, 2e-5)

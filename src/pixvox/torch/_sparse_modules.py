@@ -13,8 +13,6 @@ from pixvox.sparse._normalization import counted_batch_norm, suits_fused_norm
 from pixvox.sparse._pooling import Pooling, checked_pooling, pool_with
 from pixvox.sparse._tensor import require_tensor
 from pixvox.sparse._window import PerAxis, Region, make_pooling_window, make_window
-from pixvox.torch._plain_calls import is_plain_eager, is_plain_layer
-from pixvox.torch._row_norm import normalize_rows
 from pixvox.torch._row_product import multiply_rows
 from pixvox.torch._sparse_convolution import convolve_module
 
@@ -88,8 +86,7 @@ class SparseConv(_Convolution):
         if onto is not None or not self._is_product:
             return super().forward(x, onto)
         require_tensor(x)
-        cache = x.key._links_with(x.key) if is_plain_eager() else None
-        features = multiply_rows(x.features, self.weight.squeeze(0), self.bias, cache)
+        features = multiply_rows(x.features, self.weight.squeeze(0), self.bias)
         return x.with_features(features) if is_compiling() else x._like(features, x.key)
 
 
@@ -232,17 +229,7 @@ class PerRow(nn.Sequential):
     """Applies ordinary layers, such as `BatchNorm1d`, `Linear` or `ReLU`, to the features."""
 
     def forward(self, input: Any) -> Any:
-        features, was_fused = input.features, False
-        layers: list[Any] = list(self._modules.values())
-        for layer, following in zip(layers, [*layers[1:], None], strict=False):
-            if was_fused:
-                was_fused = False
-                continue
-            if is_plain_eager() and is_plain_layer(layer, nn.BatchNorm1d):
-                # Without hooks, nobody can see what passes from the norm to a ReLU.
-                rectifies = is_plain_layer(following, nn.ReLU)
-                if (normalized := normalize_rows(layer, features, rectifies)) is not None:
-                    features, was_fused = normalized, rectifies
-                    continue
+        features = input.features
+        for layer in self:
             features = layer(features)
         return input.with_features(features)
