@@ -15,6 +15,7 @@ import pixvox.torch as layers
 from oracle_sparse import cloud, tensor_on
 from pixvox import _core, sparse
 from pixvox._core import built_capabilities
+from pixvox.torch._precision import allows_tf32, cudnn_switches
 from support import ROOT, assert_close, require_autocast
 
 
@@ -66,6 +67,17 @@ def test_autocast_computes_in_16_bits_and_keeps_f32_gradients(device, rng, dtype
     for got, expected in zip(gradients, wanted, strict=True):
         assert got.dtype == torch.float32
         assert_close(got, expected, 2 * tolerance)
+
+
+@pytest.mark.parametrize("is_allowed", [False, True])
+def test_the_tf32_switches_are_read_in_any_release(is_allowed):
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = matmul.allow_tf32, cudnn.allow_tf32
+    matmul.allow_tf32 = cudnn.allow_tf32 = is_allowed
+    try:
+        assert allows_tf32(matmul) is cudnn_switches()[2] is is_allowed
+    finally:
+        matmul.allow_tf32, cudnn.allow_tf32 = before
 
 
 def test_tf32_follows_pytorchs_switch(cuda, rng):

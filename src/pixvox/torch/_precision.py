@@ -7,6 +7,8 @@ from torch import Tensor
 
 # Until 2.4, each kind of device had functions of its own.
 _NAMES_DEVICES = torch.__version__ >= "2.4"
+# The switches cannot be asked: old ones raise an AssertionError for a name that they lack.
+_NAMES_PRECISIONS = hasattr(torch._C, "_get_fp32_precision_getter")
 _is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 
 
@@ -32,8 +34,7 @@ def autocast_dtype(tensor: object) -> torch.dtype | None:
 
 def allows_tf32(backend: Any) -> bool:
     # `allow_tf32` raises once its successor has been set, and both set the successor.
-    precision = getattr(backend, "fp32_precision", None)
-    return bool(backend.allow_tf32 if precision is None else precision == "tf32")
+    return bool(backend.fp32_precision == "tf32" if _NAMES_PRECISIONS else backend.allow_tf32)
 
 
 def cudnn_switches() -> tuple[bool, bool, bool]:
