@@ -117,7 +117,7 @@ void sum_weight_gradient(const WeightGradient& op) {
         Real sum = 0;
         for (int i = 0; i < count; ++i)
           sum += first[i * values_per_split(op) + input * columns + output];
-        op.set(offset, input * outputs + output, sum);
+        op.set(offset, input, output, sum);
       }
     }
   });

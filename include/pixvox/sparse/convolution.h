@@ -80,14 +80,9 @@ struct WeightGradient {
            column;
   }
 
-  // `at` counts through one offset's matrix, row by row.
   template <class Real>
-  PIXVOX_SHARED void set(int offset, int64_t at, Real value) const {
-    int64_t i = offset * matrix_size() + at;
-    if (is_interleaved) {
-      const uint32_t columns = out_gradient.channels, row = static_cast<uint32_t>(at) / columns;
-      i = index_of(offset, row, at - int64_t{row} * columns);
-    }
+  void set(int offset, int64_t row, int column, Real value) const {
+    const int64_t i = index_of(offset, row, column);
     if (gradient_dtype == DType::f64) {
       static_cast<double*>(gradient)[i] = value;
     } else {
